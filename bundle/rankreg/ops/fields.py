@@ -1,0 +1,15 @@
+"""Displacement fields on grids of one extent."""
+
+import torch
+from torch import Tensor
+
+from rankreg.ops import filters
+
+
+def resize_field(field: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The same displacement on a grid of another shape, in that grid's voxels."""
+    old = tuple(field.shape[2:])
+    if old == shape:
+        return field
+    scaled = torch.stack([field[:, axis] * (shape[axis] / old[axis]) for axis in range(3)], 1)
+    return filters.resize(old, shape)(scaled)

@@ -1,0 +1,151 @@
+"""How regular a displacement field is: its bending energy, and the determinant of its Jacobian."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from rankreg.ops.dispatch import fused, helper, kernel, unravel
+from rankreg.ops.lanes import WIDTH, load, load_whole, minimum, splat, store, total
+
+
+def bending_energy(field: Tensor, spacing: tuple[float, ...] = (1, 1, 1)) -> Tensor:
+    """The mean over voxels of the squared second derivatives of a field, summed over its components.
+
+    The field is in voxels, and `spacing` gives a voxel's sides in the unit of length wanted. Only differences that fit
+    in the grid count, so an affine field costs nothing.
+    """
+    return _Bending.apply(field, spacing) if fused(field) else bending_energy_torch(field, spacing)
+
+
+def bending_energy_torch(field: Tensor, spacing: tuple[float, ...] = (1, 1, 1)) -> Tensor:
+    lengths = torch.stack([field[:, axis] * spacing[axis] for axis in range(3)], 1)
+    energy = field.new_zeros(())
+    for a, b in itertools.combinations_with_replacement(range(3), 2):
+        second = lengths.diff(dim=2 + a).diff(dim=2 + b) / (spacing[a] * spacing[b])
+        energy = energy + second.square().sum() * (1 if a == b else 2)
+    return energy / field[:, 0].numel()
+
+
+@functools.lru_cache(maxsize=64)
+def _stencils(size: int, spacing: float) -> np.ndarray:
+    """The diagonals of DᵀD for the second difference (five rows) and the first (three rows)."""
+    rows = []
+    for order in (2, 1):
+        difference = np.diff(np.eye(size), order, axis=0) / spacing**order
+        square = np.pad(np.einsum("ki,kj->ij", difference, difference), ((0, 0), (order, order)))
+        rows += [np.diagonal(square, offset) for offset in range(2 * order + 1)]
+    return np.array(rows, np.float32)
+
+
+class _Bending(torch.autograd.Function):
+    """The energy is a quadratic form uᵀQu, so one pass that finds Qu gives both value and gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, field: Tensor, spacing: tuple[float, ...]) -> Tensor:
+        batch, _, *shape = field.shape
+        weights = (np.square(spacing) / (batch * math.prod(shape))).astype(np.float32)
+        product, energies = field.new_empty(field.shape), np.empty(batch * 3 * shape[0])
+        _bending(field, *map(_stencils, shape, spacing), weights, product, energies)
+        ctx.save_for_backward(product)
+        return field.new_tensor(energies.sum())
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0] * (2 * upstream), None
+
+
+@kernel
+def _bending(field: Any, along_z: Any, along_y: Any, along_x: Any, weights: Any, out: Any, energies: Any) -> None:
+    batch, _, depth, height, width = field.shape
+    for job in prange(batch * 3 * depth):
+        b, c, z = unravel(job, 3, depth)
+        in_z, in_zy = np.empty((height, width), np.float32), np.empty(width + 2 * WIDTH, np.float32)
+        in_zy[:] = 0
+        for y in range(height):
+            for x in range(0, width, WIDTH):
+                curve = splat(0)
+                for k in range(3):
+                    curve = curve + along_z[5 + k, z] * load(field, (b, c, _within(z + k - 1, depth), y, x), 0)
+                store(in_z, (y, x), curve)
+        energy = 0.0
+        for y in range(height):
+            for x in range(0, width, WIDTH):
+                curve = load(in_z, (y, x), 0)
+                for k in range(3):
+                    curve = curve + along_y[5 + k, y] * load(field, (b, c, z, _within(y + k - 1, height), x), 0)
+                store(in_zy, (x + 1,), curve)
+            row = splat(0)
+            for x in range(0, width, WIDTH):
+                pure = mixed = splat(0)
+                for k in range(5):
+                    pure = pure + along_z[k, z] * load(field, (b, c, _within(z + k - 2, depth), y, x), 0)
+                    pure = pure + along_y[k, y] * load(field, (b, c, z, _within(y + k - 2, height), x), 0)
+                    pure = pure + load(along_x, (k, x), 0) * load(field, (b, c, z, y, x + k - 2), 0)
+                for k in range(3):
+                    mixed = mixed + along_y[5 + k, y] * load(in_z, (_within(y + k - 1, height), x), 0)
+                    mixed = mixed + load(along_x, (5 + k, x), 0) * load_whole(in_zy, (x + k,))
+                value = weights[c] * (pure + 2 * mixed)
+                store(out, (b, c, z, y, x), value)
+                row = row + value * load(field, (b, c, z, y, x), 0)
+            energy += total(row)
+        energies[job] = energy
+
+
+@helper
+def _within(index: int, size: int) -> int:
+    return min(max(index, 0), size - 1)
+
+
+def smallest_jacobian(field: Tensor) -> Tensor:
+    """At each voxel, the least determinant of p + field(p) among the eight cells that meet there, as (batch, 1, ...).
+
+    A positive central difference can hide a folded cell; this cannot. Beyond the border the field repeats.
+    """
+    if not fused(field):
+        return smallest_jacobian_torch(field)
+    out = np.empty((field.shape[0], 1, *field.shape[2:]), np.float32)
+    _smallest_jacobian(field, out)
+    return torch.from_numpy(out)
+
+
+def smallest_jacobian_torch(field: Tensor) -> Tensor:
+    columns = []
+    for axis in range(3):
+        dim, size = 2 + axis, field.shape[2 + axis]
+        steps = field.diff(dim=dim, prepend=field.narrow(dim, 0, 1), append=field.narrow(dim, size - 1, 1))
+        steps[:, axis] += 1
+        columns.append((steps.narrow(dim, 0, size), steps.narrow(dim, 1, size)))
+    corners = [(a * torch.linalg.cross(b, c, dim=1)).sum(1) for a, b, c in itertools.product(*columns)]
+    return torch.stack(corners, 1).amin(1, keepdim=True)
+
+
+@helper
+def _edge(field: Any, b: int, z: int, y: int, x: int, sign: int, centre: Any) -> tuple[Any, Any, Any]:
+    along_z = sign * (load(field, (b, 0, z, y, x), centre[0]) - centre[0])
+    along_y = sign * (load(field, (b, 1, z, y, x), centre[1]) - centre[1])
+    return along_z, along_y, sign * (load(field, (b, 2, z, y, x), centre[2]) - centre[2])
+
+
+@kernel
+def _smallest_jacobian(field: Any, out: Any) -> None:
+    batch, _, depth, height, width = field.shape
+    for job in prange(batch * depth * height):
+        b, z, y = unravel(job, depth, height)
+        for x in range(0, width, WIDTH):
+            centre = load(field, (b, 0, z, y, x), 0), load(field, (b, 1, z, y, x), 0), load(field, (b, 2, z, y, x), 0)
+            least = splat(np.inf)
+            for corner in range(8):
+                dz, dy, dx = corner // 4 * 2 - 1, corner // 2 % 2 * 2 - 1, corner % 2 * 2 - 1
+                zz, zy, zx = _edge(field, b, _within(z + dz, depth), y, x, dz, centre)
+                yz, yy, yx = _edge(field, b, z, _within(y + dy, height), x, dy, centre)
+                xz, xy, xx = _edge(field, b, z, y, x + dx, dx, centre)
+                zz, yy, xx = zz + 1, yy + 1, xx + 1
+                least = minimum(least, zz * (yy * xx - yx * xy) - zy * (yz * xx - yx * xz) + zx * (yz * xy - yy * xz))
+            store(out, (b, 0, z, y, x), least)
