@@ -1,0 +1,116 @@
+"""Where voxels lie in the world."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rankreg.io.volume import Volume
+
+_REVERSED = [2, 1, 0, 3]  # files count (i, j, k); arrays count (z, y, x)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Grid:
+    """A lattice of `shape` voxels. `affine` takes an array index (z, y, x) to RAS millimetres.
+
+    A 2-D image is a grid with one plane, at height zero. `slice_affine` keeps its header's placement for writing.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    slice_affine: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, volume: Volume) -> "Grid":
+        shape = volume.array.shape[1:]
+        if volume.ndim == 3:
+            return cls(shape, volume.affine[:, _REVERSED])
+        # As in ITK, a 2-D image keeps its spacing and the in-plane part of its direction.
+        spacing, direction = np.linalg.norm(volume.affine[:3, :2], axis=0), volume.affine[:2, :2]
+        if abs(np.linalg.det(direction)) < 1e-3 * spacing.prod():
+            direction = np.eye(2)
+        affine = np.diag([1.0, 1.0, spacing.min(), 1.0])
+        affine[:2, :2], affine[:2, 3] = direction / np.linalg.norm(direction, axis=0) * spacing, volume.affine[:2, 3]
+        return cls(shape, affine[:, _REVERSED], volume.affine)
+
+    @classmethod
+    def centred(cls, shape: Sequence[int], axes_mm: np.ndarray, centre_mm: np.ndarray) -> "Grid":
+        """The grid about a point, whose steps along z, y and x are the columns of `axes_mm`."""
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = axes_mm, centre_mm - axes_mm @ (np.subtract(shape, 1) / 2)
+        return cls(tuple(int(side) for side in shape), affine)
+
+    def volume(self, array: np.ndarray) -> Volume:
+        """`array` placed on this grid, ready for writing."""
+        return Volume(array, self.affine[:, _REVERSED] if self.slice_affine is None else self.slice_affine, self.ndim)
+
+    @property
+    def ndim(self) -> int:
+        return 3 if self.slice_affine is None else 2
+
+    @property
+    def voxels(self) -> int:
+        return math.prod(self.shape)
+
+    @functools.cached_property
+    def inverse(self) -> np.ndarray:
+        return np.linalg.inv(self.affine)
+
+    @functools.cached_property
+    def spacing_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def direction(self) -> np.ndarray:
+        return self.affine[:3, :3] / self.spacing_mm
+
+    @property
+    def extent_mm(self) -> np.ndarray:
+        return self.spacing_mm * self.shape
+
+    @functools.cached_property
+    def centre_mm(self) -> np.ndarray:
+        return self.affine[:3] @ [*np.subtract(self.shape, 1) / 2, 1]
+
+    @functools.cached_property
+    def spans(self) -> np.ndarray:
+        """Which axes have more than one voxel."""
+        return np.greater(self.shape, 1)
+
+    def mean_of(self, per_axis: np.ndarray) -> float:
+        """The geometric mean over the axes that have more than one voxel."""
+        return float(np.exp(np.log(per_axis[self.spans]).mean()))
+
+    def resized(self, shape: Sequence[int]) -> "Grid":
+        """The same extent in another number of voxels."""
+        return Grid.centred(shape, self.affine[:3, :3] * np.divide(self.shape, shape), self.centre_mm)
+
+    def shape_at(self, spacing_mm: float | np.ndarray) -> tuple[int, ...]:
+        """The shape that covers this extent at about that spacing. An axis keeps two voxels if it has them."""
+        sides = np.where(self.spans, np.maximum(np.round(self.extent_mm / spacing_mm), 2), 1)
+        return tuple(int(side) for side in sides)
+
+    def upright_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The order of axes, and those then to be flipped, that run nearest to superior, anterior and right.
+
+        An axis of one voxel comes first, whichever way it points.
+        """
+        towards = self.direction[::-1].tolist()
+        order = max(itertools.permutations(range(3)), key=lambda axes: sum(abs(towards[i][axes[i]]) for i in range(3)))
+        axes = sorted(
+            ((axis, towards[i][axis] < 0) for i, axis in enumerate(order)), key=lambda a: self.shape[a[0]] > 1
+        )
+        return tuple(axis for axis, _ in axes), tuple(i for i, (_, flipped) in enumerate(axes) if flipped)
+
+    def upright(self) -> "Grid":
+        """The same voxels, counted along `upright_axes`."""
+        order, flipped = self.upright_axes()
+        axes = self.affine[:3, order] * [-1 if axis in flipped else 1 for axis in range(3)]
+        return Grid.centred([self.shape[axis] for axis in order], axes, self.centre_mm)
+
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and np.allclose(other.inverse @ self.affine, np.eye(4), atol=1e-3)

@@ -1,0 +1,80 @@
+"""Images and label maps. The type picks the interpolation."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.errors import InputError
+from rankreg.geometry.grid import Grid
+from rankreg.io.files import FilePath, name_of, read_volume, write_volume
+
+MAX_LABELS = 4096
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Image:
+    """Intensities in their own units, as a float32 tensor of (z, y, x). Missing voxels are NaN or infinite."""
+
+    values: Tensor
+    grid: Grid
+    name: str = "image"
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, source: Any, role: str = "image") -> "Image":
+        """From a path, or a nibabel, SimpleITK or MONAI image. `role` names it in messages if it has no path."""
+        if isinstance(source, cls):
+            return source
+        volume = read_volume(source, role)
+        values = torch.from_numpy(np.require(volume.array[0], np.float32, "CW"))
+        return cls(values, Grid.of(volume), name_of(source, role), volume.notes)
+
+    def save(self, path: FilePath) -> None:
+        write_volume(path, self.grid.volume(self.values.cpu().numpy()[None]))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LabelMap:
+    """Each voxel's place in `ids`, the sorted labels. Ids of any size stay exact, as only places are resampled.
+
+    Label 0, the background, is always among the ids, in place 0.
+    """
+
+    classes: Tensor
+    ids: np.ndarray
+    grid: Grid
+    name: str = "labels"
+
+    @classmethod
+    def read(cls, source: Any, role: str = "labels") -> "LabelMap":
+        if isinstance(source, cls):
+            return source
+        volume = read_volume(source, role)
+        return cls.from_array(volume.array[0], Grid.of(volume), name_of(source, role))
+
+    @classmethod
+    def from_array(cls, labels: np.ndarray, grid: Grid, name: str = "labels") -> "LabelMap":
+        flat = labels.reshape(-1)
+        starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))  # runs are far fewer than voxels
+        found = flat[starts]
+        if found.dtype.kind == "f":
+            if not np.isfinite(found).all() or np.abs(found - found.round()).max() > 1e-3:
+                raise InputError(f"{name}: holds values that are not whole numbers; is it an intensity image?")
+            found = found.round()
+        ids = np.union1d(found.astype(np.int64), [0])
+        speckled = len(ids) > 32 and len(starts) > 0.5 * np.count_nonzero(flat)
+        if ids[0] < 0 or len(ids) > MAX_LABELS or speckled:
+            raise InputError(f"{name}: its {len(ids)} values from {ids[0]} to {ids[-1]} look like an intensity image")
+        classes = np.repeat(np.searchsorted(ids, found).astype(np.int16), np.diff(starts, append=flat.size))
+        return cls(torch.from_numpy(classes.reshape(labels.shape)), ids, grid, name)
+
+    @property
+    def array(self) -> np.ndarray:
+        """The labels, in the smallest unsigned type that holds them."""
+        return self.ids.astype(np.min_scalar_type(self.ids[-1]))[self.classes.cpu().numpy()]
+
+    def save(self, path: FilePath) -> None:
+        write_volume(path, self.grid.volume(self.array[None]))

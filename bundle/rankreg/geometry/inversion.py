@@ -1,0 +1,53 @@
+"""The inverse of a displacement field."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.geometry.grid import Grid
+from rankreg.ops.sampling import compose, sample
+
+_GROWTH_STEPS = 6
+_POLISH_STEPS = 8
+_DAMPING = 0.8
+
+
+def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
+    """The field w with p + w(p) + u(p + w(p)) = p, and its grid, which covers where u takes the voxels of `grid`.
+
+    Where u compresses, w is sharp. So its grid is up to twice as fine as u's, within about `max_voxels`.
+    """
+    margin = np.ceil(_outward_reach(field)) * grid.spans
+    wide = Grid.centred(np.add(grid.shape, 2 * margin).astype(int), grid.affine[:3, :3], grid.centre_mm)
+    forward = _resampled(field, grid, wide)
+    inverse = torch.zeros_like(forward)
+    for step in range(1, _GROWTH_STEPS + 1):  # u is let in by degrees, so each solve starts near its answer
+        inverse = _refined(inverse, forward * (step / _GROWTH_STEPS), 2 if step < _GROWTH_STEPS else _POLISH_STEPS)
+    zoom = np.clip((max_voxels / grid.voxels) ** (1 / grid.spans.sum()), 1, 2)
+    if zoom < 1.2:
+        return inverse, wide
+    fine = wide.resized(wide.shape_at(wide.spacing_mm / zoom))
+    return _refined(_resampled(inverse, wide, fine), _resampled(field, grid, fine), 4), fine
+
+
+def _outward_reach(field: Tensor) -> np.ndarray:
+    """How far the faces of the grid move outwards, along each axis."""
+    faces = [(-field[0, axis].select(axis, 0).min(), field[0, axis].select(axis, -1).max()) for axis in range(3)]
+    return np.array([max(float(low), float(high), 0) for low, high in faces])
+
+
+def _refined(inverse: Tensor, forward: Tensor, steps: int) -> Tensor:
+    """Read the inverse where the round trip's error says it should have been read.
+
+    That multiplies the error by the inverse's own Jacobian, as Newton's method would. Plain fixed-point iteration
+    diverges wherever u more than doubles a length.
+    """
+    for _ in range(steps):
+        inverse = compose(inverse, compose(forward, inverse).mul_(-_DAMPING))
+    return inverse
+
+
+def _resampled(field: Tensor, source: Grid, target: Grid) -> Tensor:
+    """For grids with the same axes."""
+    matrix = torch.from_numpy(source.inverse @ target.affine).to(field)[None]
+    return sample(field, None, matrix, target.shape).div_(matrix.diagonal(dim1=1, dim2=2)[:, :3, None, None, None])

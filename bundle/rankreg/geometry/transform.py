@@ -1,0 +1,140 @@
+"""A map from points of the fixed image to points of the moving image."""
+
+import dataclasses
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.errors import InputError
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.intensity import background_of
+from rankreg.geometry.inversion import invert
+from rankreg.io import files
+from rankreg.ops.sampling import sample, voxel_indices
+
+Warpable = TypeVar("Warpable", Image, LabelMap)
+
+
+def as_batch(matrix: np.ndarray, like: Tensor) -> Tensor:
+    """One or more 4×4 matrices, as `sample` takes them."""
+    return torch.from_numpy(matrix.reshape(-1, 4, 4).astype(np.float32)).to(like.device)
+
+
+def turned(field: Tensor, matrix: np.ndarray) -> Tensor:
+    """The vectors of a field, multiplied by the linear part of `matrix`."""
+    return (as_batch(matrix, field)[:, :3, :3] @ field.flatten(2)).view_as(field)
+
+
+def translation(offset: np.ndarray) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, 3] = offset
+    return matrix
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Transform:
+    """p ↦ matrix (p + u(p)), in RAS millimetres, from the space of `fixed` to that of `moving`.
+
+    `field` holds u as (1, 3, z, y, x), in the voxels of `field_grid`; beyond that grid it repeats its border.
+    """
+
+    fixed: Grid
+    moving: Grid
+    matrix: np.ndarray
+    field: Tensor
+    field_grid: Grid
+
+    @classmethod
+    def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> "Transform":
+        """A transform with no deformation; the identity if there is no matrix."""
+        grid = fixed.upright().resized((1, 1, 1))
+        return cls(fixed, moving, np.eye(4) if matrix is None else matrix, torch.zeros(1, 3, 1, 1, 1), grid)
+
+    @classmethod
+    def read(cls, path: files.FilePath, fixed: Grid, moving: Grid) -> "Transform":
+        """From a linear transform or a displacement field of ITK, ANTs or rankreg."""
+        if files.has_suffix(path, files.MATRIX_SUFFIXES):
+            return cls.linear(fixed, moving, files.read_matrix(path))
+        volume = files.read_field(path)
+        grid, offsets = Grid.of(volume), torch.from_numpy(volume.array)[None]
+        # The best linear fit becomes the matrix. The remainder is small, and so can be refined and inverted.
+        slopes = np.eye(4)
+        for axis in np.flatnonzero(grid.spans):
+            profile = volume.array.mean(tuple({1, 2, 3} - {axis + 1}), dtype=np.float64)
+            slopes[:3, axis] = np.polyfit(np.arange(grid.shape[axis]), profile.T, 1)[0]
+        slopes[:3, :3] *= grid.spans
+        slopes[:3, 3] = volume.array.mean((1, 2, 3), dtype=np.float64) - slopes[:3, :3] @ np.subtract(grid.shape, 1) / 2
+        matrix = np.eye(4)
+        matrix[:3] += slopes[:3] @ grid.inverse
+        _add_linear(offsets[0], -slopes)
+        return cls(fixed, moving, matrix, turned(offsets, np.linalg.inv(matrix @ grid.affine)), grid)
+
+    def to(self, device: torch.device | str) -> "Transform":
+        return dataclasses.replace(self, field=self.field.to(device))
+
+    @property
+    def is_linear(self) -> bool:
+        return self.field_grid.voxels == 1
+
+    def __call__(self, points_mm: np.ndarray) -> np.ndarray:
+        """Where points (n, 3) of the fixed image lie in the moving image."""
+        points = np.asarray(points_mm, np.float64).reshape(-1, 3)
+        index = points @ self.field_grid.inverse[:3, :3].T + self.field_grid.inverse[:3, 3]
+        where = torch.from_numpy(index.T).to(self.field).reshape(1, 3, -1, 1, 1)
+        offsets = sample(self.field, where - voxel_indices(where.shape[2:], where))[0, :, :, 0, 0].T.cpu().numpy()
+        onward = self.matrix @ self.field_grid.affine
+        return (index + offsets) @ onward[:3, :3].T + onward[:3, 3]
+
+    def field_on(self, grid: Grid) -> Tensor:
+        """u at the voxels of another grid, in that grid's voxels."""
+        to_field = self.field_grid.inverse @ grid.affine
+        return sample(turned(self.field, np.linalg.inv(to_field)), None, as_batch(to_field, self.field), grid.shape)
+
+    def displacement_mm(self) -> Tensor:
+        """Moving point minus fixed point at each fixed voxel, as RAS components (3, z, y, x)."""
+        to_field = as_batch(self.field_grid.inverse @ self.fixed.affine, self.field)
+        offsets = sample(turned(self.field, self.matrix @ self.field_grid.affine), None, to_field, self.fixed.shape)[0]
+        _add_linear(offsets, (self.matrix - np.eye(4)) @ self.fixed.affine)
+        return offsets
+
+    def pull(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
+        """Sample (1, channel, z, y, x) on `source` at the mapped voxels of `target`. A last channel marks the inside."""
+        field = None if self.is_linear else self.field_on(target).to(volume.device)
+        matrix = as_batch(source.inverse @ self.matrix @ target.affine, volume)
+        return sample(volume, field, matrix, target.shape, nearest=nearest, coverage=True)
+
+    def warp(self, moving: Warpable) -> Warpable:
+        """An image or label map of the moving space, on the fixed grid. What lies outside it is background."""
+        if isinstance(moving, LabelMap):
+            classes, inside = self.pull(moving.classes[None, None].float(), moving.grid, self.fixed, nearest=True)[0]
+            return dataclasses.replace(moving, classes=classes.mul_(inside).to(torch.int16), grid=self.fixed)
+        fill = background_of(moving.values)
+        values, inside = self.pull(moving.values.nan_to_num(fill, fill, fill)[None, None], moving.grid, self.fixed)[0]
+        return dataclasses.replace(moving, values=torch.where(inside > 0, values, fill), grid=self.fixed)
+
+    def inverse(self) -> "Transform":
+        """The map from the moving image back to the fixed one."""
+        matrix = np.linalg.inv(self.matrix)
+        if self.is_linear:
+            return Transform.linear(self.moving, self.fixed, matrix)
+        field, grid = invert(self.field, self.field_grid, self.fixed.voxels)
+        return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine))
+
+    def save(self, path: files.FilePath) -> None:
+        """Write the whole map as a displacement field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""
+        if not files.has_suffix(path, files.MATRIX_SUFFIXES):
+            files.write_field(path, self.fixed.volume(self.displacement_mm().cpu().numpy()))
+        elif self.is_linear:
+            files.write_matrix(path, self.matrix, self.fixed.ndim)
+        else:
+            raise InputError(f"{path}: this transform is not linear; save it as .nii.gz")
+
+
+def _add_linear(offsets: Tensor, matrix: np.ndarray) -> None:
+    """Add `matrix @ index` to (3, z, y, x) in place, with no second array of that size."""
+    z, y, x = (matrix[:3, axis, None] * np.arange(side) for axis, side in enumerate(offsets.shape[1:]))
+    offsets += torch.from_numpy(y[:, None, :, None] + x[:, None, None, :]).to(offsets)
+    offsets += torch.from_numpy((z + matrix[:3, 3:])[:, :, None, None]).to(offsets)

@@ -1,0 +1,120 @@
+"""The one reader and the one writer. SimpleITK is imported only for the formats that need it."""
+
+import contextlib
+import dataclasses
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError, SpatialImage
+
+from rankreg.errors import InputError
+from rankreg.io import nifti
+from rankreg.io.atomic import replacing
+from rankreg.io.volume import Volume, check_size
+
+NIFTI_SUFFIXES = (".nii.gz", ".nii")
+IMAGE_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".mha")
+MATRIX_SUFFIXES = (".tfm", ".mat", ".txt")
+FilePath = str | os.PathLike[str]
+
+
+def has_suffix(path: FilePath, suffixes: tuple[str, ...]) -> bool:
+    return str(path).lower().endswith(suffixes)
+
+
+def name_of(source: Any, role: str) -> str:
+    """How messages refer to an input."""
+    return str(source) if isinstance(source, str | os.PathLike) else role
+
+
+def read_volume(source: Any, role: str = "image", vectors: bool = False) -> Volume:
+    """Read a path, or a nibabel, SimpleITK or MONAI image."""
+    name = name_of(source, role)
+    if isinstance(source, str | os.PathLike):
+        with _reading(source) as path:
+            volume = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _itk()).read(path, vectors)
+    elif isinstance(source, SpatialImage):
+        volume = nifti.from_nibabel(source, name, vectors)
+    elif hasattr(source, "GetDirection"):
+        volume = _itk().from_itk(source, name, vectors)
+    elif hasattr(source, "meta") and hasattr(source, "affine"):
+        volume = _from_monai(source, name)
+    else:
+        raise InputError(f"{role}: give a path, or a nibabel, SimpleITK or MONAI image, not {type(source).__name__}")
+    if not np.isfinite(volume.affine).all() or np.linalg.cond(volume.affine[:3, :3]) > 1e8:
+        raise InputError(f"{name}: its header gives no valid voxel size and direction")
+    return volume
+
+
+def write_volume(path: FilePath, volume: Volume) -> None:
+    if not has_suffix(path, IMAGE_SUFFIXES):
+        raise InputError(f"{path}: images are written as {', '.join(IMAGE_SUFFIXES)}")
+    with replacing(path) as partial:
+        (nifti if has_suffix(path, NIFTI_SUFFIXES) else _itk()).write(partial, volume)
+
+
+def read_field(path: FilePath) -> Volume:
+    """A displacement field of ITK or ANTs, with three RAS components."""
+    volume = read_volume(path, vectors=True)
+    vectors = np.zeros((3, *volume.array.shape[1:]), np.float32)
+    vectors[: volume.ndim] = volume.array
+    vectors[:2] *= -1
+    if not np.isfinite(vectors).all():
+        raise InputError(f"{path}: the field holds NaN or infinite values")
+    return dataclasses.replace(volume, array=vectors)
+
+
+def write_field(path: FilePath, volume: Volume) -> None:
+    """Write RAS displacements as ITK does. The array is used up: a copy of a large field would double the memory."""
+    np.negative(volume.array[:2], out=volume.array[:2])
+    write_volume(path, dataclasses.replace(volume, array=volume.array[: volume.ndim]))
+
+
+def read_matrix(source: FilePath) -> np.ndarray:
+    with _reading(source) as path:
+        return _itk().read_matrix(path)
+
+
+def write_matrix(path: FilePath, matrix: np.ndarray, ndim: int) -> None:
+    with replacing(path) as partial:
+        _itk().write_matrix(partial, matrix, ndim)
+
+
+def _itk() -> Any:
+    from rankreg.io import itk
+
+    return itk
+
+
+@contextlib.contextmanager
+def _reading(source: FilePath) -> Iterator[Path]:
+    """Turn each way in which a file fails to open into one message that names it."""
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(f"{path}: {'a folder, where a file is needed' if path.is_dir() else 'no such file'}")
+    if not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty")
+    try:
+        yield path
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, ImageFileError, HeaderDataError) as error:
+        cause = str(error).strip().splitlines()[-1 if isinstance(error, RuntimeError) else 0]
+        raise InputError(f"{path}: cannot be read; it is cut short, damaged or of another format ({cause})") from error
+
+
+def _from_monai(tensor: Any, name: str) -> Volume:
+    array, given = tensor.detach().cpu().numpy(), tensor.affine.cpu().numpy()
+    if array.ndim == 4 or (array.ndim == 3 and len(array) == 1):  # channel first
+        array = np.moveaxis(array, 0, -1) if len(array) > 1 else array[0]
+    check_size(array.shape, name)
+    affine, sides = np.eye(4), len(given) - 1
+    affine[:sides, :sides], affine[:sides, 3] = given[:-1, :-1], given[:-1, -1]
+    if tensor.meta.get("space") == "LPS":
+        affine[:2] *= -1
+    return Volume(array.T.reshape(1, *(*array.shape, 1)[2::-1]), affine, array.ndim)
