@@ -1,0 +1,19 @@
+"""Losses that the trainer and the solver share. Each similarity is a torch module: `loss(warped, fixed)`."""
+
+from rankreg.losses.correlation import LocalCorrelationLoss
+from rankreg.losses.low_rank import LowRankLoss
+from rankreg.losses.mind import MINDLoss
+from rankreg.losses.mse import MSELoss
+from rankreg.losses.mutual_information import MutualInformationLoss
+from rankreg.losses.objective import RegistrationLoss
+from rankreg.losses.similarity import Similarity
+
+__all__ = [
+    "LocalCorrelationLoss",
+    "LowRankLoss",
+    "MINDLoss",
+    "MSELoss",
+    "MutualInformationLoss",
+    "RegistrationLoss",
+    "Similarity",
+]

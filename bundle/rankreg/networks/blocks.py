@@ -1,0 +1,38 @@
+"""Convolutions for volumes or single planes, and the precision that they run in."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Conv(nn.Conv3d):
+    """Keeps the size, or divides it by `stride`. With `planar`, it looks within planes only."""
+
+    def __init__(self, inputs: int, outputs: int, planar: bool, size: int = 3, stride: int = 1) -> None:
+        kernel = (1 if planar else size, size, size)
+        super().__init__(inputs, outputs, kernel, stride, (kernel[0] // 2, size // 2, size // 2))
+
+    def forward(self, volume: Tensor) -> Tensor:
+        if len(volume) == 1 and volume.is_cpu and not self.training and torch.backends.mkldnn.is_available():
+            # For one small volume torch would choose a kernel that is several times slower.
+            return torch.mkldnn_convolution(volume, self.weight, self.bias, self.padding, self.stride, self.dilation, 1)
+        return super().forward(volume)
+
+
+def conv_block(inputs: int, outputs: int, planar: bool, size: int = 3, stride: int = 1) -> nn.Sequential:
+    conv = Conv(inputs, outputs, planar, size, stride)
+    nn.init.kaiming_normal_(conv.weight, 0.2)
+    return nn.Sequential(conv, nn.LeakyReLU(0.2, inplace=True))
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    """An output layer that starts at zero, so that an untrained network moves nothing."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def mixed_precision(volume: Tensor, training: bool) -> torch.autocast:
+    """bfloat16 for training, on hardware that has it. Fields and losses stay in float32, outside this context."""
+    if volume.is_cuda:
+        return torch.autocast("cuda", torch.bfloat16, enabled=training and torch.cuda.is_bf16_supported(False))
+    return torch.autocast("cpu", torch.bfloat16, enabled=training and torch.cpu._is_avx512_bf16_supported())

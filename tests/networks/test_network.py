@@ -1,0 +1,67 @@
+import json
+
+import pytest
+import torch
+from rankreg import InputError
+from rankreg.losses import LocalCorrelationLoss, LowRankLoss, MINDLoss, MSELoss, MutualInformationLoss, RegistrationLoss
+from rankreg.networks import RegistrationNet
+from rankreg.networks.checkpoint import load_network
+
+
+def shaken(network):
+    """A network whose output layers are no longer zero."""
+    torch.manual_seed(0)
+    for parameter in network.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    return network
+
+
+@pytest.mark.parametrize("shape", [(17, 23, 9), (1, 30, 21), (3, 8, 8)])
+def test_any_size_works_and_an_untrained_network_moves_nothing(shape):
+    field = RegistrationNet(shape, 1.0)(torch.rand(2, 2, *shape))
+    assert field.shape == (2, 3, *shape)
+    assert not field.any()
+
+
+def test_a_2d_network_stays_in_its_plane():
+    field = shaken(RegistrationNet((1, 16, 16), 1.0))(torch.rand(1, 2, 1, 16, 16))
+    assert field[:, 1:].any()
+    assert not field[:, 0].any()
+
+
+def test_a_pair_gets_the_same_field_alone_as_in_a_batch():
+    network, pairs = shaken(RegistrationNet((12, 16, 20), 1.0)).eval(), torch.rand(2, 2, 12, 16, 20)
+    torch.testing.assert_close(network(pairs[1:]), network(pairs)[1:], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("similarity", [LowRankLoss, LocalCorrelationLoss, MINDLoss, MSELoss, MutualInformationLoss])
+def test_a_training_step_stays_on_its_device(similarity):
+    """Tensors on the meta device hold no values, so a copy to the host or a stray CPU tensor would raise."""
+    network, image = RegistrationNet((12, 16, 20), 1.0).to("meta"), torch.empty(2, 2, 12, 16, 20, device="meta")
+    RegistrationLoss(similarity(), 1.0)(network(image), {"image": image, "inside": image}).backward()
+    assert all(parameter.grad.is_meta for parameter in network.parameters())
+
+
+def test_a_checkpoint_carries_its_settings(tmp_path):
+    network, pair = shaken(RegistrationNet((8, 12, 16), 2.5, scales=(1,), width=8)).eval(), torch.rand(1, 2, 8, 12, 16)
+    torch.save(network.state_dict(), tmp_path / "model.pt")
+    loaded = load_network(tmp_path / "model.pt")
+    assert loaded.spacing_mm == 2.5
+    assert loaded(pair).equal(network(pair))
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("loading a checkpoint ran code",)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"width": 8}, "does not fit"), ({"format": 99}, "upgrade"), (Trap(), "plain tensors")]
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, change, message):
+    network = RegistrationNet((8, 8, 8), 1.0)
+    if isinstance(change, dict):
+        change = torch.tensor(list(json.dumps(json.loads(network.settings_text) | change).encode()))
+    torch.save(network.state_dict() | {"settings": change}, tmp_path / "model.pt")
+    with pytest.raises(InputError, match=message):
+        load_network(tmp_path / "model.pt")
