@@ -1,0 +1,51 @@
+"""How well a transform aligns two scans, with no ground truth."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.geometry.transform import Transform
+from rankreg.losses.correlation import LocalCorrelationLoss
+from rankreg.registration.scan import Scan
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """Local correlation r over the overlap, with the middle of the fixed scan counting most."""
+
+    overlap: float  # the share of the fixed scan that the moving one covers
+    mean: float  # of r
+    square: float  # the mean of r²
+    polarity: float  # +1 if every edge runs the same way in both scans, −1 if every one is reversed
+
+    def score(self, signed: bool) -> float:
+        """More overlap is more evidence; its root keeps a small, lucky overlap from winning."""
+        return (self.mean if signed else self.square) * self.overlap**0.5
+
+
+class Judge:
+    """Measures transforms between two scans at one resolution."""
+
+    def __init__(self, fixed: Scan, moving: Scan, spacing_mm: float) -> None:
+        self.fixed, self.moving = fixed.at(spacing_mm), moving.at(spacing_mm)
+        self.correlation = LocalCorrelationLoss().correlation(self.fixed.values[:, :1])
+        z, y, x = (1 - ((2 * np.arange(side) + 1) / side - 1) ** 2 for side in self.fixed.grid.shape)
+        weight = torch.from_numpy(z[:, None, None] * y[:, None] * x).to(fixed.values)
+        weight = weight if self.fixed.weight is None else weight * self.fixed.weight[0, 0]
+        self.weight = weight / weight.sum()
+        image = self.moving.values[:, :1]
+        self.source: Tensor = image if self.moving.weight is None else torch.cat([image, self.moving.weight], 1)
+
+    def __call__(self, transforms: Sequence[Transform]) -> list[Fit]:
+        warped = torch.cat([transform.pull(self.source, self.moving.grid, self.fixed.grid) for transform in transforms])
+        r = self.correlation(warped[:, :1])[:, 0]
+        weight = self.weight * (warped[:, 1] if warped.shape[1] == 2 else warped[:, 1] * warped[:, 2])
+        weighted = weight * r
+        sums = torch.stack([part.sum((1, 2, 3)) for part in (weight, weighted, weighted * r, weighted * r.abs())], 1)
+        return [
+            Fit(overlap, total / max(overlap, 1e-9), square / max(overlap, 1e-9), polar / max(square, 1e-9))
+            for overlap, total, square, polar in sums.tolist()
+        ]

@@ -1,0 +1,123 @@
+"""An image made ready for registration."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.errors import InputError
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import Image
+from rankreg.geometry.intensity import noise_sigma, normalised, useful_range
+from rankreg.geometry.transform import Transform, translation
+from rankreg.ops import filters
+
+_FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
+_SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scan:
+    """Channels in [0, 1] as (1, channel, z, y, x), on an upright grid, so that storage order changes no result."""
+
+    values: Tensor
+    grid: Grid
+    weight: Tensor | None = None  # 1 where a voxel counts; None if all do
+    missing: int = 0  # voxels that were NaN or infinite
+    _levels: dict[float, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, channels: Sequence[Image], mask: Image | None = None, device: torch.device | str = "cpu") -> "Scan":
+        """Further channels and the mask may lie on other grids than the first channel."""
+        grid = channels[0].grid
+        weight = None if mask is None else _mask_on(mask, grid)
+        planes, missing = [], 0
+        for channel in channels:
+            image = channel if channel.grid.matches(grid) else Transform.linear(grid, channel.grid).warp(channel)
+            bounds = useful_range(image.values if weight is None else image.values[weight])
+            if bounds[0] == bounds[1]:
+                where = "" if mask is None else f" within {mask.name}"
+                raise InputError(f"{image.name}: the image is constant{where}, so there is nothing to align")
+            planes.append(normalised(image.values, bounds))
+            if not math.isfinite(image.values.sum()):
+                finite = image.values.isfinite()
+                missing += int((~finite).sum())
+                weight = finite if weight is None else weight & finite
+                planes[-1] = _filled(planes[-1], finite)
+        values = torch.stack(planes) if len(planes) > 1 else planes[0][None]
+        if mask is not None and weight is not None:  # the pyramid should suit the masked part, however small
+            box, grid = _box_about(weight, grid)
+            values, weight = values[(slice(None), *box)], weight[box]
+        kept = None if weight is None else _upright(weight[None], grid).to(device, torch.float32)
+        return cls(_upright(values, grid).to(device), grid.upright(), kept, missing)
+
+    @functools.cached_property
+    def noise(self) -> float:
+        """The standard deviation of the noise, as a share of the range."""
+        return noise_sigma(self.values[0, 0], int(np.argmax(np.where(self.grid.spans, self.grid.spacing_mm, np.inf))))
+
+    def at(self, spacing_mm: float, blur_vox: float = 0.0) -> "Scan":
+        """One level of the pyramid: voxels as near to cubes of that side as the scan's slices allow."""
+        if spacing_mm not in self._levels:
+            grid = self.grid
+            coarsest = np.maximum(grid.extent_mm / _FEWEST_VOXELS, np.minimum(grid.spacing_mm, spacing_mm))
+            shape = grid.shape_at(np.minimum(np.maximum(spacing_mm, grid.spacing_mm / _SLICE_SPLIT), coarsest))
+            self._levels[spacing_mm] = self._resized(shape)
+        level = self._levels[spacing_mm]
+        if not blur_vox:
+            return level
+        blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
+        return Scan(filters.gaussian(level.grid.shape, blur)(level.values), level.grid, level.weight)
+
+    def _resized(self, shape: tuple[int, ...]) -> "Scan":
+        if shape == self.grid.shape:
+            return Scan(self.values, self.grid, self.weight)
+        resize = filters.resize(self.grid.shape, shape)
+        return Scan(resize(self.values), self.grid.resized(shape), None if self.weight is None else resize(self.weight))
+
+    def along(self, axes_mm: np.ndarray) -> "Scan":
+        """The scan on a grid with other steps (the columns of `axes_mm`), large enough to hold it."""
+        sides = abs(np.linalg.solve(axes_mm, self.grid.affine[:3, :3])) @ self.grid.shape
+        shape = np.where(self.grid.spans, np.maximum(np.round(sides), 2), 1)
+        grid = Grid.centred(shape, axes_mm, self.grid.centre_mm)
+        source = self.values if self.weight is None else torch.cat([self.values, self.weight], 1)
+        placed = Transform.linear(grid, self.grid).pull(source, self.grid, grid)
+        channels = self.values.shape[1]
+        return Scan(placed[:, :channels], grid, placed[:, channels:].prod(1, keepdim=True))
+
+
+def _upright(channels: Tensor, grid: Grid) -> Tensor:
+    order, flipped = grid.upright_axes()
+    channels = channels.permute(0, *(axis + 1 for axis in order))
+    return (channels.flip([axis + 1 for axis in flipped]) if flipped else channels).contiguous()[None]
+
+
+def _mask_on(mask: Image, grid: Grid) -> Tensor:
+    chosen = dataclasses.replace(mask, values=(mask.values > 0).float())
+    inside = (chosen if mask.grid.matches(grid) else Transform.linear(grid, mask.grid).warp(chosen)).values >= 0.5
+    if not inside.any():
+        raise InputError(f"{mask.name}: the mask is empty{', where its image lies' if chosen.values.any() else ''}")
+    return inside
+
+
+def _box_about(mask: Tensor, grid: Grid) -> tuple[tuple[slice, ...], Grid]:
+    """The mask's bounding box with a margin, and its grid."""
+    box = []
+    for axis, side in enumerate(grid.shape):
+        used = mask.movedim(axis, 0).any((1, 2)).nonzero()
+        first, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, side)
+        margin = (end - first) // 4 + 2
+        box.append(slice(max(first - margin, 0), min(end + margin, side)))
+    corner = np.array([part.start for part in box])
+    return tuple(box), Grid(tuple(part.stop - part.start for part in box), grid.affine @ translation(corner))
+
+
+def _filled(values: Tensor, finite: Tensor) -> Tensor:
+    """Missing voxels take their neighbours' mean, so that a hole is no edge."""
+    smooth = filters.gaussian(tuple(values.shape), (2.0, 2.0, 2.0))
+    total, share = smooth(torch.stack([values, finite.float()])[None])[0]
+    return torch.where(finite, values, total / share.clamp_min(1e-6))

@@ -1,0 +1,125 @@
+"""Update rules: how the force on each voxel changes a batch of transforms, at one level of the pyramid."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.transform import Transform
+from rankreg.ops import filters
+from rankreg.ops.descent import adam_step
+from rankreg.ops.sampling import compose, voxel_indices
+from rankreg.registration.plan import Level
+
+_EYE = np.eye(4)
+_LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force
+_STRAIN_RATE = 0.6
+_DECAYS = 0.8, 0.98  # Adam's
+_LAST_STEP = 0.85  # of the first
+_WEAK_FORCE = 0.3  # of the level's root mean square force; weaker ones are not scaled up to a full step
+_NO_FORCE = 1e-3  # for images in [0, 1]; what is left when they already agree
+
+
+class Update(Protocol):
+    matrices: np.ndarray  # (batch, 4, 4), in millimetres
+
+    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None: ...
+
+    def field(self) -> Tensor | None:
+        """The deformation on the level's grid."""
+
+    def step(self, force: Tensor, iteration: int) -> None: ...
+
+    def transforms(self) -> list[Transform]: ...
+
+
+class Rigid:
+    """Follows the rigid motion that best fits the force, with momentum and a shrinking step."""
+
+    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
+        self.start, self.grid, self.level = transforms, grid, level
+        self.matrices = np.stack([transform.matrix for transform in transforms])
+        # Everything below is in millimetres along the grid's axes, from its centre.
+        self.frame = Grid.centred((1, 1, 1), grid.direction, grid.centre_mm)
+        like = transforms[0].field
+        centre, spacing = like.new_tensor(grid.shape).sub(1).div(2), like.new_tensor(grid.spacing_mm)
+        points = (voxel_indices(grid.shape, like)[0].flatten(1).T - centre) * spacing
+        self.points = torch.cat([points, torch.ones_like(points[:, :1])], 1)
+        self.spread = np.append(grid.extent_mm**2 / 12, 1)  # the mean square of each column of `points`
+        self.velocity, self.energy = np.zeros((len(transforms), 3, 4)), np.zeros((len(transforms), 1, 1))
+
+    def field(self) -> None:
+        return None
+
+    def fit(self, moments: np.ndarray) -> np.ndarray:
+        """The least-squares motion, as (batch, 3, 4), from the force's moments about the centre."""
+        turn = moments[:, :, :3] - moments[:, :, :3].transpose(0, 2, 1)
+        moments[:, :, :3] = turn / (self.spread[:3] + self.spread[:3, None])
+        return moments
+
+    def step(self, force: Tensor, iteration: int) -> None:
+        motion = self.fit((force.flatten(2) @ self.points).cpu().numpy() / self.grid.spacing_mm[:, None])
+        self.velocity += _LINEAR_RATES[0] * (motion - self.velocity)
+        self.energy += _LINEAR_RATES[1] * ((motion**2 * self.spread).sum((1, 2), keepdims=True) - self.energy)
+        length = self.level.step_vox * self.level.spacing_mm * (1 - iteration / self.level.iterations)
+        half = np.zeros_like(self.matrices)
+        half[:, :3] = self.velocity * (length / 2) / (np.sqrt(self.energy) + 1e-20)
+        # The Cayley form of the step is an exact rotation when the motion is rigid.
+        change = np.linalg.solve(_EYE - half, _EYE + half)
+        self.matrices = self.matrices @ (self.frame.affine @ change @ self.frame.inverse)
+
+    def transforms(self) -> list[Transform]:
+        return [dataclasses.replace(old, matrix=new) for old, new in zip(self.start, self.matrices, strict=True)]
+
+
+class Affine(Rigid):
+    """Adds stretch and shear, which move more slowly than the rigid part: they are what diverges on crops."""
+
+    def fit(self, moments: np.ndarray) -> np.ndarray:
+        both = moments[:, :, :3] + moments[:, :, :3].transpose(0, 2, 1)
+        strain = both / (self.spread[:3] + self.spread[:3, None])
+        motion = super().fit(moments)
+        motion[:, :, :3] += _STRAIN_RATE * strain
+        return motion
+
+
+class Diffeomorphic:
+    """Smooths the force, scales it as Adam does, composes the field with it, and smooths the field.
+
+    The field is smooth, so it can live on a coarser grid than the images, at an eighth of the cost.
+    """
+
+    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
+        self.start, self.level = transforms, level
+        self.matrices = np.stack([transform.matrix for transform in transforms])
+        self.nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(level.field_spacing_vox * level.spacing_mm)))
+        self.displacement = torch.cat([transform.field_on(self.nodes) for transform in transforms])
+        self.moments = self.displacement.new_zeros(len(transforms), 4, *self.nodes.shape)
+        in_nodes = level.spacing_mm / self.nodes.spacing_mm  # one voxel of the level, along each axis
+        self.gather = filters.resize(grid.shape, self.nodes.shape, filters.rounded(level.force_sigma_vox * in_nodes))
+        self.smooth = filters.gaussian(self.nodes.shape, filters.rounded(level.field_sigma_vox * in_nodes))
+        self.spread = None if self.nodes.shape == grid.shape else filters.resize(self.nodes.shape, grid.shape)
+        self.to_voxels = self.moments.new_tensor(self.nodes.spacing_mm / grid.spacing_mm).view(3, 1, 1, 1)
+        self.gains = (level.spacing_mm / grid.spacing_mm).astype(np.float32)
+        self.floor = _NO_FORCE
+        self.steps = (level.step_vox * in_nodes).astype(np.float32)
+
+    def field(self) -> Tensor:
+        return self.displacement if self.spread is None else self.spread(self.displacement * self.to_voxels)
+
+    def step(self, force: Tensor, iteration: int) -> None:
+        force = self.gather(force)
+        if iteration == 0:
+            self.floor = _WEAK_FORCE * float(force.square().mean().sqrt()) + _NO_FORCE
+        first, second = 1 - _DECAYS[0] ** (iteration + 1), (1 - _DECAYS[1] ** (iteration + 1)) ** 0.5
+        steps = self.steps * np.float32(second / first * _LAST_STEP ** (iteration / self.level.iterations))
+        update = adam_step(force, self.moments, self.gains, steps, _DECAYS, self.floor * second)
+        self.displacement = self.smooth(compose(self.displacement, update))
+
+    def transforms(self) -> list[Transform]:
+        pairs = zip(self.start, self.displacement, strict=True)
+        return [dataclasses.replace(old, field=field[None], field_grid=self.nodes) for old, field in pairs]

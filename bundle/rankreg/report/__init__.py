@@ -1,0 +1,1 @@
+"""Self-contained HTML pages that let a person check a result."""

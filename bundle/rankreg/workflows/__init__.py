@@ -1,0 +1,1 @@
+"""What users call: files and options in, results out."""

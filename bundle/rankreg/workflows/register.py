@@ -1,0 +1,185 @@
+"""Registration of one image to another."""
+
+import dataclasses
+import functools
+import logging
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from rankreg.devices import choose_device
+from rankreg.errors import InputError
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.transform import Transform
+from rankreg.io.files import FilePath
+from rankreg.io.output import OutputFolder
+from rankreg.networks import RegistrationNet
+from rankreg.networks.checkpoint import load_network
+from rankreg.registration.learned import predict
+from rankreg.registration.plan import Plan
+from rankreg.registration.planner import check_plan, derive_plan
+from rankreg.registration.scan import Scan
+from rankreg.registration.solve import best_start, choose_plan, finish, finish_with_network
+from rankreg.registration.start import Starts, matched_centres
+from rankreg.registration.unfold import unfolded
+from rankreg.workflows.result import OUTPUTS, Registration
+
+_log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def register(
+    fixed: Any,
+    moving: Any,
+    model: FilePath | RegistrationNet | None = None,
+    *,
+    refine: bool = True,
+    transform: str | None = None,
+    preset: str | None = None,
+    metric: str | None = None,
+    plan: Plan | Mapping[str, Any] | FilePath | None = None,
+    initial: Transform | np.ndarray | FilePath | None = None,
+    fixed_mask: Any = None,
+    moving_mask: Any = None,
+    device: str | torch.device | None = None,
+) -> Registration:
+    """Find the map from points of `fixed` to points of `moving`.
+
+    Args:
+        fixed, moving: paths, or nibabel, SimpleITK or MONAI images; or lists of them, one for each channel.
+        model: the folder of a training run. Its network goes first, and is then refined unless `refine` is false.
+        transform: "rigid", "affine" or "deformable" (the default).
+        preset: "fast", "default" or "accurate".
+        metric: "correlation", "mind", "mi", "mse" or "low_rank" alone, in place of the default blend.
+        plan: an earlier result's plan, or its result.json, in place of the three options above.
+        initial: where to start, in place of the search: a `Transform`, a 4×4 matrix in RAS millimetres, the file of an
+            ITK transform or field, or "identity".
+        fixed_mask, moving_mask: images that are above zero where their scan counts.
+        device: "cpu" (the default) or "cuda".
+
+    Raises:
+        InputError: for a file or an option that cannot be used.
+
+    Example:
+        >>> result = rankreg.register("fixed.nii.gz", "moving.nii.gz")  # doctest: +SKIP
+        >>> result.transform.save("field.nii.gz")  # doctest: +SKIP
+    """
+    began = time.perf_counter()
+    choices = {"transform": transform, "preset": preset, "metric": metric}
+    choices = {name: value for name, value in choices.items() if value is not None}
+    if plan is not None and choices:
+        raise InputError(f"a plan already settles the {' and '.join(choices)}; edit the plan instead")
+    if model is None and not refine:
+        raise InputError("with no model and no refinement there is nothing to do")
+    given = None if plan is None else Plan.read(plan)
+    kind = given.transform if given else transform or "deformable"
+    if model is not None and kind != "deformable":
+        raise InputError(f"a model gives a deformable transform, not a {kind} one")
+    device = choose_device(device or "cpu")
+    network = model if model is None or isinstance(model, RegistrationNet) else load_network(model, device)
+
+    fixed_images, moving_images = _channels(fixed, "fixed"), _channels(moving, "moving")
+    _check_pair(fixed_images, moving_images)
+    target, source = (
+        _scan(fixed_images, fixed_mask, "fixed", device),
+        _scan(moving_images, moving_mask, "moving", device),
+    )
+    grids = fixed_images[0].grid, moving_images[0].grid
+    start = None if initial is None else _initial(initial, *grids, kind).to(device)
+
+    if network is not None and not refine:
+        start = start or Transform.linear(*grids, matched_centres(*(grid.upright() for grid in grids))).to(device)
+        used, found = None, predict(target, source, start, network)
+    else:
+        if given:
+            check_plan(given, target)
+        else:
+            derive_plan(target, source, True, **choices)  # a misspelt choice is refused before any work
+        starts = Starts.find(target, source, grids, start, search=given.search if given else True)
+        if given:
+            used, winner = given, best_start(target, source, starts, given)
+        else:
+            used, winner = choose_plan(
+                target, source, starts, functools.partial(derive_plan, target, source, **choices)
+            )
+        if network is None:
+            found = finish(target, source, winner, starts, used)
+        else:
+            found = finish_with_network(target, source, winner, used, network)
+
+    result = (found if found.is_linear else unfolded(found)).to("cpu")
+    notes = [note for image in (*fixed_images, *moving_images) for note in image.notes]
+    for scan, image in ((target, fixed_images[0]), (source, moving_images[0])):
+        notes += [f"{image.name}: {scan.missing} NaN or infinite voxels were left out"] * bool(scan.missing)
+    for note in notes:
+        _log.warning(note)
+    inputs = {
+        "fixed": _paths(fixed),
+        "moving": _paths(moving),
+        **{name: _paths(value) for name, value in (("model", model), ("initial", initial)) if value is not None},
+        **{
+            name: _paths(mask)
+            for name, mask in (("fixed_mask", fixed_mask), ("moving_mask", moving_mask))
+            if mask is not None
+        },
+    }
+    seconds = time.perf_counter() - began
+    return Registration(
+        result, used, fixed_images[0], moving_images[0], (target, source), inputs, tuple(notes), seconds
+    )
+
+
+def register_to_folder(
+    fixed: Any, moving: Any, out: FilePath, *, moving_labels: Any = None, overwrite: bool = False, **options: Any
+) -> Registration:
+    """Register and save, with every input and the folder checked before the work starts."""
+    files = [options.get(name) for name in ("initial", "fixed_mask", "moving_mask")]
+    OutputFolder(out, OUTPUTS, overwrite, [*_paths(fixed), *_paths(moving), moving_labels, *files])
+    labels = None if moving_labels is None else LabelMap.read(moving_labels)
+    result = register(fixed, moving, **options)
+    result.save(out, labels, overwrite=overwrite)
+    return result
+
+
+def _listed(source: Any) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def _paths(source: Any) -> list[str]:
+    return [str(item) if isinstance(item, str | os.PathLike) else "(in memory)" for item in _listed(source)]
+
+
+def _channels(source: Any, role: str) -> list[Image]:
+    return [Image.read(item, role) for item in _listed(source)]
+
+
+def _scan(images: list[Image], mask: Any, role: str, device: torch.device) -> Scan:
+    return Scan.of(images, None if mask is None else Image.read(mask, f"{role} mask"), device)
+
+
+def _check_pair(fixed: list[Image], moving: list[Image]) -> None:
+    if len(fixed) != len(moving) or not fixed:
+        raise InputError(f"each channel needs both images, and there are {len(fixed)} fixed and {len(moving)} moving")
+    for image in (*fixed, *moving):
+        if image.grid.spans.all() != fixed[0].grid.spans.all():
+            raise InputError(f"one of {fixed[0].name} and {image.name} is a single slice and the other a volume")
+
+
+def _initial(initial: Any, fixed: Grid, moving: Grid, kind: str) -> Transform:
+    if isinstance(initial, Transform):
+        start = dataclasses.replace(initial, fixed=fixed, moving=moving)
+    elif isinstance(initial, str | os.PathLike):
+        start = Transform.linear(fixed, moving) if initial == "identity" else Transform.read(initial, fixed, moving)
+    else:
+        start = Transform.linear(fixed, moving, np.array(initial, float))
+    matrix = start.matrix
+    if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or np.linalg.cond(matrix[:3, :3]) > 1e6:
+        raise InputError("the initial transform must be an invertible 4×4 matrix")
+    if kind != "deformable" and not start.is_linear:
+        raise InputError(f"a {kind} registration cannot start from a displacement field")
+    return start
