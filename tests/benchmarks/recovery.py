@@ -1,12 +1,12 @@
 """Recover a real scan that was moved by 100 mm and 30°, and then warped by a known smooth field.
 
-Usage: python -m tests.benchmarks.recovery FOLDER_OF_SCANS [TRIALS]
+Usage: python -m tests.benchmarks.recovery FOLDER_OF_SCANS [--trials N] [--other-contrast]
 
 The fixed image is the scan seen through that map, on an unrotated grid. The error is the mean distance to the true map
 inside the body, in voxels of the scan: each component is divided by the spacing along its own axis.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -14,10 +14,10 @@ import numpy as np
 import rankreg
 import SimpleITK as sitk
 
-from tests.support import array, as_itk, offsets, smooth_warp
+from tests.support import array, as_itk, offsets, smooth_warp, with_values
 
 
-def trial(path, seed, scratch):
+def trial(path, seed, scratch, other_contrast):
     random = np.random.default_rng(seed)
     scan = sitk.ReadImage(path, sitk.sitkFloat32)
     axis, direction = random.normal(size=(2, 3))
@@ -34,14 +34,25 @@ def trial(path, seed, scratch):
     body = sitk.BinaryFillhole(scan > 0.1 * float(np.percentile(array(scan), 99.5)))
     inside = array(sitk.Resample(body, grid, truth, sitk.sitkNearestNeighbor)) > 0
 
-    found = as_itk(rankreg.register(sitk.Resample(scan, grid, truth), scan).transform, scratch)
+    fixed = sitk.Resample(scan, grid, truth)
+    if other_contrast:
+        knots = np.multiply([0, 0.3, 0.65, 1], np.percentile(array(scan), 99.5))
+        scan = with_values(scan, np.interp(array(scan), knots, [0.4, 1, 0, 0.3]))
+    found = as_itk(rankreg.register(fixed, scan).transform, scratch)
     to_voxels = np.linalg.inv(np.reshape(scan.GetDirection(), (3, 3)) * scan.GetSpacing())
     difference = array(found.GetDisplacementField())[inside] - expected[inside]
-    return np.linalg.norm(difference @ to_voxels.T, axis=1).mean()
+    return np.linalg.norm(difference @ to_voxels.T, axis=1).mean(), np.linalg.norm(difference, axis=1).mean()
 
 
 if __name__ == "__main__":
-    scans, trials = sorted(Path(sys.argv[1]).iterdir()), int(sys.argv[2]) if sys.argv[2:] else 100
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--other-contrast", action="store_true")
+    options = parser.parse_args()
+    scans, seeds = sorted(options.folder.iterdir()), range(options.trials)
     with tempfile.TemporaryDirectory() as folder:
-        errors = np.array([trial(scans[seed % len(scans)], seed, Path(folder)) for seed in range(trials)])
-    print(f"{np.sum(errors < 1)} of {trials} under one voxel; median {np.median(errors):.2f}, worst {errors.max():.2f}")
+        errors = [trial(scans[n % len(scans)], n, Path(folder), options.other_contrast) for n in seeds]
+    voxels, mm = np.transpose(errors)
+    print(f"{np.sum(voxels < 1)} of {len(seeds)} under one voxel")
+    print(f"median {np.median(voxels):.2f} voxels ({np.median(mm):.2f} mm), worst {max(voxels):.2f} ({max(mm):.2f} mm)")

@@ -76,7 +76,7 @@ def test_correlation_stays_in_range_on_flat_images():
 @pytest.mark.parametrize("loss", [LocalCorrelationLoss(), MINDLoss(), MutualInformationLoss()], ids=str)
 def test_reversed_contrast_changes_nothing(loss):
     fixed, warped = (phantom(seed)[0].values[None, None].div(1000).clamp(0, 1) for seed in (0, 1))
-    assert loss(1 - warped, fixed) == pytest.approx(loss(warped, fixed), rel=1e-3)
+    assert loss(1 - warped, fixed) == pytest.approx(float(loss(warped, fixed)), rel=1e-3)
 
 
 @pytest.mark.parametrize("loss", LOSSES, ids=str)

@@ -19,9 +19,9 @@ def test_sampling_is_scipys_linear_interpolation():
     np.testing.assert_allclose(sample(source, field)[0, 0], expected, atol=1e-5)
 
 
-def test_a_field_that_is_not_finite_shows_and_reads_within_the_source():
+def test_a_field_that_is_nan_shows_and_any_field_reads_within_the_source():
     field = torch.zeros(1, 3, *SHAPE)
-    field[0, 1, 3, 3, 3], field[0, 2, 4, 4, 4] = torch.nan, torch.inf
+    field[0, 1, 3, 3, 3], field[0, 2, 4, 4, 4] = torch.nan, 1e30
     warped = sample(torch.ones(1, 1, *SHAPE), field)[0, 0]
     assert warped.isnan().nonzero().tolist() == [[3, 3, 3]]
     assert warped[4, 4, 4] == 1

@@ -50,7 +50,7 @@ class Transform:
     @classmethod
     def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> "Transform":
         """A transform with no deformation; the identity if there is no matrix."""
-        grid = fixed.upright().resized((1, 1, 1))
+        grid = Grid((1, 1, 1), fixed.affine)
         return cls(fixed, moving, np.eye(4) if matrix is None else matrix, torch.zeros(1, 3, 1, 1, 1), grid)
 
     @classmethod
@@ -90,6 +90,8 @@ class Transform:
 
     def field_on(self, grid: Grid) -> Tensor:
         """u at the voxels of another grid, in that grid's voxels."""
+        if self.is_linear:
+            return self.field.new_zeros(1, 3, *grid.shape)
         to_field = self.field_grid.inverse @ grid.affine
         return sample(turned(self.field, np.linalg.inv(to_field)), None, as_batch(to_field, self.field), grid.shape)
 
@@ -101,7 +103,7 @@ class Transform:
         return offsets
 
     def pull(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
-        """Sample (1, channel, z, y, x) on `source` at the mapped voxels of `target`. A last channel marks the inside."""
+        """Sample a volume on `source` at the mapped voxels of `target`. A last channel marks the inside."""
         field = None if self.is_linear else self.field_on(target).to(volume.device)
         matrix = as_batch(source.inverse @ self.matrix @ target.affine, volume)
         return sample(volume, field, matrix, target.shape, nearest=nearest, coverage=True)
@@ -124,7 +126,7 @@ class Transform:
         return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine))
 
     def save(self, path: files.FilePath) -> None:
-        """Write the whole map as a displacement field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""
+        """Write the whole map as a field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""
         if not files.has_suffix(path, files.MATRIX_SUFFIXES):
             files.write_field(path, self.fixed.volume(self.displacement_mm().cpu().numpy()))
         elif self.is_linear:

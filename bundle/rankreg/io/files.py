@@ -72,7 +72,10 @@ def read_field(path: FilePath) -> Volume:
 def write_field(path: FilePath, volume: Volume) -> None:
     """Write RAS displacements as ITK does. The array is used up: a copy of a large field would double the memory."""
     np.negative(volume.array[:2], out=volume.array[:2])
-    write_volume(path, dataclasses.replace(volume, array=volume.array[: volume.ndim]))
+    vectors = volume.array[: volume.ndim]
+    if volume.ndim == 3 and vectors.shape[1] == 1 and has_suffix(path, NIFTI_SUFFIXES):
+        vectors = vectors.repeat(2, 1)  # ITK would read one slice of vectors as 2-D, and could not apply it
+    write_volume(path, dataclasses.replace(volume, array=vectors))
 
 
 def read_matrix(source: FilePath) -> np.ndarray:

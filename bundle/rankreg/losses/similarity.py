@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 
 Ascent = Callable[[Tensor], Tensor]
@@ -19,7 +18,8 @@ def as_volume(images: Tensor) -> Tensor:
 class Similarity(nn.Module):
     """A loss between a warped image and a fixed one, both (batch, channel, *space) and scaled to about [0, 1].
 
-    A subclass gives `against`. That does the work that depends on the fixed image alone, so a solver does it once.
+    A subclass gives `against` for training and `ascent` for the solver. Each does the work that depends on the fixed
+    image alone just once.
     """
 
     def forward(self, warped: Tensor, fixed: Tensor) -> Tensor:
@@ -38,11 +38,4 @@ class Similarity(nn.Module):
 
     def ascent(self, fixed: Tensor, weight: float) -> Ascent:
         """A function that tells how each warped value should change to lower the loss, at a scale of one voxel."""
-        loss = self.against(fixed)
-
-        def slope(warped: Tensor) -> Tensor:
-            with torch.enable_grad():
-                warped = warped.detach().requires_grad_()
-                return torch.autograd.grad(loss(warped) * (-weight * warped.numel()), warped)[0]
-
-        return slope
+        raise NotImplementedError

@@ -22,8 +22,12 @@ class Fit:
     polarity: float  # +1 if every edge runs the same way in both scans, −1 if every one is reversed
 
     def score(self, signed: bool) -> float:
-        """More overlap is more evidence; its root keeps a small, lucky overlap from winning."""
-        return (self.mean if signed else self.square) * self.overlap**0.5
+        """Correlation, weighted so that a small and lucky overlap does not win, as odds.
+
+        A head matches itself well at any angle. Odds keep the difference between a good fit and a very good one.
+        """
+        agreement = max(self.mean if signed else self.square, 0) * self.overlap**0.5
+        return agreement / (1.001 - agreement)
 
 
 class Judge:

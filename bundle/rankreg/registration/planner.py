@@ -32,6 +32,8 @@ _FIRST_SIDE = 20  # voxels across the first deformable level; coarser levels mat
 _LARGEST_ZOOM = 1.9  # from one level to the next
 _LINEAR_VOXELS = 3e5  # are plenty for twelve parameters
 _SIGNED = 0.3
+_ACROSS_CONTRASTS = {"mi": 0.3}
+_ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
 
 
 def derive_plan(
@@ -63,7 +65,7 @@ def derive_plan(
         deformable = []
 
     def settled(level: Level) -> Level:
-        metrics = dict(level.metrics) if metric is None else {metric: 1}
+        metrics = {metric: _ALONE.get(metric, 1)} if metric else {**level.metrics, **({} if same_contrast else _ACROSS_CONTRASTS)}
         spacing_mm = float(f"{level.spacing_mm:.6g}")
         return dataclasses.replace(level, spacing_mm=spacing_mm, metrics=metrics, signed=_SIGNED * same_contrast)
 

@@ -41,19 +41,27 @@ class _Objective:
             if abs(moving.grid.inverse[:3, :3] @ axes_mm - np.eye(3))[moving.grid.spans].max() > _ALIKE:
                 moving = moving.along(axes_mm)
         self.grid, self.weight, self.to_moving = fixed.grid, fixed.weight, moving.grid.inverse
-        self.ascents = [loss.ascent(loss.describe(fixed.values), weight) for loss, weight in terms]
+        targets = [loss.describe(fixed.values) for loss, _ in terms]
+        self.target = targets[0]
+        self.ascents = [loss.ascent(target, weight) for (loss, weight), target in zip(terms, targets, strict=True)]
         channels = [loss.describe(moving.values) for loss, _ in terms]
         edges = itertools.accumulate((part.shape[1] for part in channels), initial=0)
         self.parts = [slice(*ends) for ends in itertools.pairwise(edges)]
+        self.matrices: np.ndarray | None = None
         self.masked = moving.weight is not None
         channels += [] if moving.weight is None else [moving.weight]
         self.source = torch.cat(channels, 1) if len(channels) > 1 else channels[0]
 
     def force(self, update: Update) -> Tensor:
-        matrices = as_batch(self.to_moving @ update.matrices @ self.grid.affine, self.source)
-        warped = sample(self.source, update.field(), matrices, self.grid.shape, coverage=True)
+        if update.matrices is not self.matrices:
+            self.matrices = update.matrices
+            self.in_voxels = as_batch(self.to_moving @ self.matrices @ self.grid.affine, self.source)
+        warped = sample(self.source, update.field(), self.in_voxels, self.grid.shape, coverage=True)
         if self.masked:
             warped[:, -1] *= warped[:, -2]
         if self.weight is not None:
             warped[:, -1:] *= self.weight
-        return force([ascent(warped[:, part]) for ascent, part in zip(self.ascents, self.parts, strict=True)], warped)
+        seen = [warped[:, part] for part in self.parts]
+        # Voxels that do not count are made to agree. Left as they are, they would bias their neighbours' windows.
+        seen[0] = torch.lerp(self.target, seen[0], warped[:, -1:])
+        return force([ascent(part) for ascent, part in zip(self.ascents, seen, strict=True)], warped)

@@ -14,9 +14,9 @@ from rankreg.registration.scan import Scan
 from rankreg.registration.start import Starts
 from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
 
-_PLAUSIBLE = 0.5  # of the best start's score
+_PLAUSIBLE = 0.42  # of the best start's score
 _CLEAR_POLARITY, _SAME_POLARITY = 0.3, 0.6
-_TRUST = 1.07  # a found start must score this many times a trusted one
+_TRUST = 1.12  # a found start must score this many times a trusted one
 
 
 def choose_plan(fixed: Scan, moving: Scan, starts: Starts, plan_for: Callable[[bool], Plan]) -> tuple[Plan, Transform]:

@@ -15,7 +15,7 @@ SEARCH_SIDE = 14  # voxels across the smaller scan while starts are compared
 _LARGEST_SEARCH_SIDE = 48  # and across the larger one, at most
 _APART_VOX = 0.8  # starts nearer than this lead to the same result
 _MOST_FOUND, _WORTH_KEEPING = 3, 0.7  # of the best placement's score
-_WORTH_RACING = 1.2  # times the best trusted start's score
+_WORTH_RACING = 1.1  # times the best trusted start's score
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,101 @@
+"""The Ignite engines that train a network and score it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.engines import Evaluator, IterationEvents, SupervisedTrainer
+from monai.inferers import Inferer
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from rankreg.errors import InputError
+from rankreg.metrics.overlap import dice
+from rankreg.networks import RegistrationNet
+from rankreg.training.options import flag
+from rankreg.workflows.register import Registration, register
+
+_GRADIENT_LIMIT = 2.0  # times the recent mean norm
+
+
+class Trainer(SupervisedTrainer):
+    """MONAI's trainer, run as one long epoch that a `Schedule` ends. The loss is given the whole batch."""
+
+    def __init__(self, handlers: Sequence[Any], **arguments: Any) -> None:
+        super().__init__(max_epochs=1, prepare_batch=_prepare, decollate=False, **arguments)
+        self.gradient_norm = torch.zeros((), device=self.state.device)  # a running mean
+        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._limit_gradient)
+        # A loss that does not suit the data should say so before anything is written.
+        batch = default_collate([self.data_loader.dataset[0]])  # type: ignore[union-attr]
+        self.loss_function(torch.zeros(1, 3, *batch["image"].shape[2:]), batch)
+        for handler in handlers:  # MONAI would attach them before it sets the network and the optimiser
+            handler.attach(self)
+        self.logger.disabled = True  # the `Log` handler reports progress, and errors reach the caller
+
+    def _limit_gradient(self) -> None:
+        """A limit that follows the gradient's own size suits any loss. It stays on the device, so nothing waits."""
+        parameters = list(self.network.parameters())
+        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
+        usual = torch.where(self.gradient_norm > 0, self.gradient_norm, norm)
+        nn.utils.clip_grads_with_norm_(parameters, _GRADIENT_LIMIT * usual, norm, foreach=True)  # type: ignore[arg-type]
+        self.gradient_norm = torch.lerp(usual, torch.minimum(norm, _GRADIENT_LIMIT * usual), 0.1)
+
+
+def _prepare(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[Tensor, dict[str, Tensor]]:
+    moved = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
+    return moved["image"], moved
+
+
+class RegisterInferer(Inferer):
+    """Registers a pair with a network, exactly as `rankreg.register` does."""
+
+    def __init__(self, refine: bool = False) -> None:
+        self.refine = flag("refine", refine)
+
+    def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> Registration:
+        device = next(network.parameters()).device
+        return register(inputs["fixed"]["image"], inputs["moving"]["image"], network, refine=self.refine, device=device)
+
+
+class PairEvaluator(Evaluator):
+    """Registers each pair of a dataset, and scores it on the fixed scan's own grid.
+
+    `state.metrics` gets the mean local "correlation" and, from the pairs that have labels, the mean "dice".
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        dataset: Dataset,
+        network: RegistrationNet,
+        inferer: Inferer,
+        handlers: Sequence[Any] = (),
+    ) -> None:
+        loader = DataLoader(dataset, batch_size=None, collate_fn=lambda pair: pair, generator=torch.Generator())
+        super().__init__(device, loader, val_handlers=handlers, decollate=False)
+        self.network, self.inferer = network, inferer
+        self.scores: list[dict[str, float]] = []
+        self.add_event_handler(Events.STARTED, self.scores.clear)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._average)
+        self.logger.disabled = True
+
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
+        try:
+            with self.mode(self.network):
+                result = self.inferer(batchdata, self.network)
+        except FloatingPointError as error:
+            raise InputError("training has diverged; start again with a lower --learning_rate") from error
+        scores = {"correlation": result.correlation}
+        truth, labels = batchdata["fixed"]["label"], batchdata["moving"]["label"]
+        if truth is not None and labels is not None and len(truth.ids) > 1:
+            each = dice(truth, result.warp(labels, truth.grid))
+            scores |= {"dice": float(np.mean(list(each.values()))), **{f"dice_{k}": v for k, v in each.items()}}
+        self.scores.append(scores)
+        return {"result": result, "scores": scores}
+
+    def _average(self) -> None:
+        for name in ("correlation", "dice"):
+            if values := [scores[name] for scores in self.scores if name in scores]:
+                self.state.metrics[name] = float(np.mean(values))

@@ -1,0 +1,65 @@
+"""Using a training run: finding it, and writing what its network makes of a set of pairs."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Events
+
+from rankreg.errors import InputError
+from rankreg.io.atomic import replacing
+from rankreg.training.cohort import Cohort
+from rankreg.training.options import flag
+from rankreg.training.run import RECORD, RUNS, read_record
+
+
+class FinishedRun:
+    """The training run in `output_dir`, or the newest one under runs/."""
+
+    def __init__(self, output_dir: Path | None) -> None:
+        records = [] if output_dir else sorted(RUNS.glob(f"*/{RECORD}"))
+        if not output_dir and not records:
+            raise InputError(f"no training run under {RUNS}/; name one with --output_dir")
+        self.folder = output_dir or records[-1].parent
+        self.settings = read_record(self.folder)["settings"]
+
+    @property
+    def dataset_dir(self) -> Path | None:
+        return self.settings["dataset_dir"] and Path(self.settings["dataset_dir"])
+
+    def unseen(self, cohort: Cohort) -> list[str]:
+        """The scans to work on: all of another folder, or those that training held out of its own."""
+        own = (cohort.folder and cohort.folder.resolve()) == self.dataset_dir
+        return cohort.validation_names if own else cohort.names
+
+
+class ResultWriter:
+    """Writes each pair's result to a folder of its own, as `rankreg register` does, and all scores to metrics.csv."""
+
+    def __init__(self, folder: Path, overwrite: bool = False) -> None:
+        self.folder, self.overwrite = folder, flag("overwrite", overwrite)
+        self.rows: list[dict[str, Any]] = []
+        if not self.overwrite and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(f"{folder}: holds earlier results; choose another --results_dir, or pass --overwrite")
+
+    def attach(self, engine: Any) -> None:
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._write_pair)
+        engine.add_event_handler(Events.COMPLETED, self._write_table)
+
+    def _write_pair(self, engine: Any) -> None:
+        pair, output = engine.state.batch, engine.state.output
+        output["result"].save(self.folder / pair["name"], pair["moving"]["label"], overwrite=self.overwrite)
+        print(pair["name"], _means(output["scores"]), flush=True)
+        # A spreadsheet would run a name that starts like a formula.
+        self.rows.append({"pair": "'" * (pair["name"][0] in "=+-@") + pair["name"], **output["scores"]})
+
+    def _write_table(self, engine: Any) -> None:
+        with replacing(self.folder / "metrics.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
+            table = csv.DictWriter(file, list({column: None for row in self.rows for column in row}))
+            table.writeheader()
+            table.writerows(self.rows)
+        print(f"Mean of {len(self.rows)} pairs: {_means(engine.state.metrics)}. The results are in {self.folder}")
+
+
+def _means(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {scores[name.lower()]:.3f}" for name in ("Dice", "correlation") if name.lower() in scores)

@@ -1,0 +1,116 @@
+"""MONAI dictionary transforms for one subject: {"image": Image, "label": LabelMap or None, "seed": int}.
+
+Random transforms draw from the subject's own seed. So a sample is the same in any order, worker or resumed run.
+"""
+
+import dataclasses
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.transforms import MapTransform
+
+from rankreg.errors import InputError, unknown
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.intensity import normalised
+from rankreg.geometry.transform import Transform, translation
+from rankreg.registration.learned import grid_about, resampled
+from rankreg.registration.scan import Scan
+from rankreg.training.options import number
+
+Subject = Mapping[Hashable, Any]
+NOISES = ("none", "gaussian", "rician")
+
+
+def _generator(subject: Subject, purpose: str) -> torch.Generator:
+    return torch.Generator().manual_seed(zlib.crc32(f"{subject['seed']} {purpose}".encode()))
+
+
+class Normalised(MapTransform):
+    """Scale the 0.5–99.5 percentiles to [0, 1] and clip, as registration does."""
+
+    def __call__(self, data: Subject) -> dict[Hashable, Any]:
+        return {
+            **data,
+            **{key: dataclasses.replace(data[key], values=normalised(data[key].values)) for key in self.keys},
+        }
+
+
+class AddNoised(MapTransform):
+    """Add N(0, σ²) to an image in [0, 1], or take √((I + n₁)² + n₂²) for Rician noise. Each image gets its own."""
+
+    def __init__(self, keys: KeysCollection, noise: str | None = "gaussian", sigma: float = 0.1) -> None:
+        super().__init__(keys)
+        self.noise, self.sigma = str(noise).lower(), number("noise_sigma", sigma, zero=True)
+        if self.noise not in NOISES:
+            raise unknown("noise", noise, NOISES)
+
+    def __call__(self, data: Subject) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.keys if self.noise != "none" else ():
+            values, generator = data[key].values, _generator(data, f"noise {key}")
+            values = values + self.sigma * torch.randn(values.shape, generator=generator)
+            if self.noise == "rician":
+                values = torch.hypot(values, self.sigma * torch.randn(values.shape, generator=generator))
+            result[key] = dataclasses.replace(data[key], values=values)
+        return result
+
+
+class CropToLabeld(MapTransform):
+    """Cut a box about one labelled organ, such as a kidney, and keep that label alone. With no label, do nothing.
+
+    The box has one size for all subjects, (right, anterior, superior) in mm, so it reveals nothing of the organ's
+    size. It is centred on the label's median, which stray voxels do not move.
+    """
+
+    def __init__(
+        self, keys: KeysCollection, label: int | None, size_mm: Sequence[float], label_key: str = "label"
+    ) -> None:
+        super().__init__(keys)
+        self.label, self.size_mm, self.label_key = label, np.array(size_mm, float), label_key
+
+    def __call__(self, data: Subject) -> dict[Hashable, Any]:
+        if self.label is None:
+            return dict(data)
+        labels = data[self.label_key]
+        if labels is None or self.label not in labels.ids:
+            raise InputError(f"{data[self.keys[0]].name}: has no label {self.label} to crop about")
+        organ = labels.array == self.label
+        centre_mm = labels.grid.affine @ [*np.median(np.argwhere(organ), axis=0), 1]
+        result = {**data, self.label_key: LabelMap.from_array(organ * np.int64(self.label), labels.grid, labels.name)}
+        for key in self.keys:
+            grid = result[key].grid
+            sides = np.clip(np.round(self.size_mm @ abs(grid.direction) / grid.spacing_mm), 1, grid.shape).astype(int)
+            corner = np.clip(np.round((grid.inverse @ centre_mm)[:3] - (sides - 1) / 2), 0, grid.shape - sides)
+            box = Grid(tuple(sides.tolist()), grid.affine @ translation(corner))
+            result[key] = Transform.linear(box, grid).warp(result[key])
+        return result
+
+
+class ToNetworkGridd(MapTransform):
+    """Normalise and resample as registration with a model does. The result is two channels: values and coverage.
+
+    `jitter` is the standard deviation of a random affine map's entries, and of its shift as a share of the grid.
+    """
+
+    def __init__(self, keys: KeysCollection, shape: Sequence[int], spacing_mm: float, jitter: float = 0.0) -> None:
+        super().__init__(keys)
+        self.shape, self.spacing_mm, self.jitter = tuple(shape), spacing_mm, number("jitter", jitter, zero=True)
+
+    def __call__(self, data: Subject) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.keys:
+            image: Image = data[key]
+            scan = Scan.of([image])
+            grid = grid_about(scan.grid, self.shape, self.spacing_mm)
+            change = self.jitter * torch.randn(3, 4, generator=_generator(data, "jitter")).numpy()
+            change[:, 3] *= np.divide(self.shape, 2)
+            in_voxels = np.eye(4)
+            in_voxels[:3] += change * np.outer(grid.spans, [*grid.spans, 1])
+            centred = grid.affine @ translation(np.subtract(self.shape, 1) / 2)
+            result[key] = resampled(scan, grid, centred @ in_voxels @ np.linalg.inv(centred))[0]
+        return result

@@ -1,0 +1,173 @@
+"""The configs, run as MONAI runs them."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import rankreg
+import SimpleITK as sitk
+import torch
+from monai import bundle
+from rankreg.training import TrainingPairs
+from support import ROOT, as_itk, field_transform, itk_dice, itk_phantom, write
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+CONFIGS = ROOT / "configs"
+
+
+def run(name, *configs, **options):
+    options = {key: str(value) if hasattr(value, "exists") else value for key, value in options.items()}
+    bundle.run(name, config_file=[str(CONFIGS / f"{config}.json") for config in configs], **options)
+
+
+def refusal(*arguments, **options):
+    with pytest.raises(Exception) as caught:  # noqa: B017 (MONAI wraps the error in its own)
+        run(*arguments, **options)
+    error = caught.value
+    while not isinstance(error, rankreg.InputError):
+        error = error.__cause__
+    return str(error)
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def weights(folder):
+    return torch.load(folder / "models/model.pt")
+
+
+def make_folder(folder, plane=slice(None)):
+    for kind in ("images", "labels"):
+        (folder / kind).mkdir(parents=True)
+    for seed in range(14):
+        for kind, image in zip(("images", "labels"), itk_phantom(seed, (16, 24, 24 + seed % 3), 6.0), strict=True):
+            write(image[:, :, plane], folder / kind / f"case{seed:02d}.nii.gz")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return make_folder(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def trained(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    run("training", "train", dataset_dir=data, output_dir=folder, steps=120)
+    return folder
+
+
+def test_training_learns_and_logs(trained):
+    record, log = json.loads((trained / "run.json").read_text()), rows(trained / "log.csv")
+    dice, loss = ([float(row[name]) for row in log if row[name]] for name in ("dice", "loss"))
+    assert (record["before"], record["after"]) == (dice[0], max(dice))
+    assert record["after"] > record["before"] + 0.1
+    assert loss[-1] < loss[0]
+    board = EventAccumulator(str(trained / "tensorboard")).Reload()
+    assert [event.value for event in board.Scalars("dice")] == pytest.approx(dice)
+
+
+def test_the_model_registers_new_subjects_and_refinement_helps(trained, tmp_path):
+    (fixed, truth), (moving, labels) = (itk_phantom(seed, (19, 27, 25), 5.5) for seed in (50, 51))
+    alone, refined = (rankreg.register(fixed, moving, trained, refine=refine).transform for refine in (False, True))
+    scores = [
+        itk_dice(t, truth, labels) for t in (sitk.Transform(), as_itk(alone, tmp_path), as_itk(refined, tmp_path))
+    ]
+    assert scores[0] + 0.1 < scores[1] < scores[2]
+
+
+def test_evaluating_reports_the_dice_that_itk_finds(data, trained):
+    run("evaluating", "train", "evaluate", output_dir=trained)
+    table = rows(trained / "evaluation/metrics.csv")
+    assert {row["pair"] for row in table} == {"case12_to_case13", "case13_to_case12"}
+    for row in table:
+        moving, fixed = (sitk.ReadImage(data / f"labels/{name}.nii.gz") for name in row["pair"].split("_to_"))
+        transform = field_transform(trained / "evaluation" / row["pair"] / "field.nii.gz")
+        assert float(row["dice"]) == pytest.approx(itk_dice(transform, fixed, moving), abs=0.003)
+    assert "earlier results" in refusal("evaluating", "train", "evaluate", output_dir=trained)
+
+
+def test_inference_writes_on_the_fixed_grid(data, trained):
+    fixed, moving = data / "images/case01.nii.gz", data / "images/case02.nii.gz"
+    run(
+        "inference",
+        "inference",
+        output_dir=trained,
+        fixed=fixed,
+        moving=moving,
+        moving_labels=data / "labels/case02.nii.gz",
+    )
+    for name in ("warped", "warped_labels", "field"):
+        result = sitk.ReadImage(trained / f"inference/case02_to_case01/{name}.nii.gz")
+        assert result.IsSameImageGeometryAs(sitk.ReadImage(fixed))
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+    options = {"dataset_dir": data, "steps": 20, "noise": "rician"}
+    run("training", "train", output_dir=tmp_path / "whole", **options)
+    fetch = TrainingPairs.__getitem__
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            TrainingPairs, "__getitem__", lambda self, index: fetch(self, index) if index < 14 else sys.exit()
+        )
+        with pytest.raises(SystemExit):
+            run("training", "train", output_dir=tmp_path / "stopped", **options)
+    assert "another noise" in refusal(
+        "training", "train", output_dir=tmp_path / "stopped", **options | {"noise": "none"}
+    )
+    run("training", "train", output_dir=tmp_path / "stopped", **options)
+    torch.testing.assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert [row["dice"] for row in rows(tmp_path / "stopped/log.csv")] == [
+        row["dice"] for row in rows(tmp_path / "whole/log.csv")
+    ]
+
+
+def test_a_finished_run_is_kept(data, trained):
+    assert "earlier results" in refusal("training", "train", dataset_dir=data, output_dir=trained, overwrite="false")
+
+
+def test_2d_scans_without_labels_train_into_a_new_folder_each_time(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(make_folder(tmp_path / "slices", 8) / "labels")
+    for _ in range(2):
+        run("training", "train", dataset_dir="slices", steps=40)
+    first, second = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/run.json"))
+    assert first == second
+    assert first["metric"] == "correlation"
+    assert first["after"] > first["before"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"noise": "ricain"}, "rician"), ({"max_minutes": "ten"}, "max_minutes"), ({"rank": 48}, "removes nothing")],
+)
+def test_a_bad_setting_is_refused_before_anything_is_written(data, tmp_path, options, message):
+    assert message in refusal("training", "train", dataset_dir=data, output_dir=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--max_minute", "1"], "did you mean '--max_minutes'"), (["--dataset_dir", "1_2"], "1_2: holds no scans")],
+)
+def test_the_command_ends_in_one_line(tmp_path, options, message):
+    (tmp_path / "1_2").mkdir()
+    command = [
+        sys.executable,
+        "-m",
+        "monai.bundle",
+        "run",
+        "training",
+        "--config_file",
+        CONFIGS / "train.json",
+        *options,
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert message in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["1_2"]
