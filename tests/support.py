@@ -87,3 +87,12 @@ def smooth_warp(grid, seed, size_mm):
     warp = sitk.BSplineTransformInitializer(grid, [3] * grid.GetDimension())
     warp.SetParameters(np.random.default_rng(seed).normal(0, size_mm, warp.GetNumberOfParameters()).tolist())
     return warp
+
+
+def make_folder(folder, seeds=range(14), plane=slice(None)):
+    for kind in ("images", "labels"):
+        (folder / kind).mkdir(parents=True)
+    for seed in seeds:
+        for kind, image in zip(("images", "labels"), itk_phantom(seed, (16, 24, 24 + seed % 3), 6.0), strict=True):
+            write(image[:, :, plane], folder / kind / f"case{seed:02d}.nii.gz")
+    return folder

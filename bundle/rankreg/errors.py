@@ -14,3 +14,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name), known, n=1)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(known)}"
     return InputError(f"unknown {kind} '{name}': {hint}")
+
+
+def users_error(error: BaseException | None) -> InputError | OSError | None:
+    """The error that a user can act on, if one is among the causes of `error`. MONAI wraps it in several of its own."""
+    while error is not None and not isinstance(error, InputError | OSError):
+        error = error.__cause__
+    return error

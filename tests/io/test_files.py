@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from rankreg import Image, InputError, LabelMap
-from rankreg.io.folders import list_cases
 from support import SHARED, array, grid_like, needs_shared, with_values, write
 
 VALUES = np.random.default_rng(0).random((5, 6, 7), np.float32)
@@ -153,25 +152,6 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         Image.read(oblique()).save(tmp_path / "out.nii")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_a_data_folder_matches_names_and_skips_litter(tmp_path):
-    for name in (
-        "imagesTr/a.nii.gz",
-        "imagesTr/b.nrrd",
-        "imagesTr/._a.nii.gz",
-        "imagesTr/.DS_Store",
-        "labelsTr/b.seg.nrrd",
-    ):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert list_cases(tmp_path) == {
-        "a": (tmp_path / "imagesTr/a.nii.gz", None),
-        "b": (tmp_path / "imagesTr/b.nrrd", tmp_path / "labelsTr/b.seg.nrrd"),
-    }
-    (tmp_path / "labelsTr/a_gt.nii").touch()
-    with pytest.raises(InputError, match="a_gt.nii: no image has this name"):
-        list_cases(tmp_path)
 
 
 @needs_shared

@@ -38,7 +38,7 @@ def test_a_pair_gets_the_same_field_alone_as_in_a_batch():
 def test_a_training_step_stays_on_its_device(similarity):
     """Tensors on the meta device hold no values, so a copy to the host or a stray CPU tensor would raise."""
     network, image = RegistrationNet((12, 16, 20), 1.0).to("meta"), torch.empty(2, 2, 12, 16, 20, device="meta")
-    RegistrationLoss(similarity(), 1.0)(network(image), {"image": image, "inside": image}).backward()
+    RegistrationLoss(similarity(), 1.0)(network.stages(image), {"image": image, "inside": image}).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 

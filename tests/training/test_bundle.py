@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import sys
 
+import jsonschema
 import pytest
 import rankreg
 import SimpleITK as sitk
 import torch
 from monai import bundle
 from rankreg.training import TrainingPairs
-from support import ROOT, as_itk, field_transform, itk_dice, itk_phantom, write
+from support import ROOT, SHARED, as_itk, field_transform, itk_dice, itk_phantom, make_folder, needs_shared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 CONFIGS = ROOT / "configs"
@@ -38,15 +39,6 @@ def rows(path):
 
 def weights(folder):
     return torch.load(folder / "models/model.pt")
-
-
-def make_folder(folder, plane=slice(None)):
-    for kind in ("images", "labels"):
-        (folder / kind).mkdir(parents=True)
-    for seed in range(14):
-        for kind, image in zip(("images", "labels"), itk_phantom(seed, (16, 24, 24 + seed % 3), 6.0), strict=True):
-            write(image[:, :, plane], folder / kind / f"case{seed:02d}.nii.gz")
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +75,10 @@ def test_the_model_registers_new_subjects_and_refinement_helps(trained, tmp_path
 def test_evaluating_reports_the_dice_that_itk_finds(data, trained):
     run("evaluating", "train", "evaluate", output_dir=trained)
     table = rows(trained / "evaluation/metrics.csv")
-    assert {row["pair"] for row in table} == {"case12_to_case13", "case13_to_case12"}
+    assert {row["fixed"] for row in table} == {"case12", "case13"}
     for row in table:
-        moving, fixed = (sitk.ReadImage(data / f"labels/{name}.nii.gz") for name in row["pair"].split("_to_"))
-        transform = field_transform(trained / "evaluation" / row["pair"] / "field.nii.gz")
+        moving, fixed = (sitk.ReadImage(data / f"labels/{row[role]}.nii.gz") for role in ("moving", "fixed"))
+        transform = field_transform(trained / "evaluation" / "{moving}_to_{fixed}".format(**row) / "field.nii.gz")
         assert float(row["dice"]) == pytest.approx(itk_dice(transform, fixed, moving), abs=0.003)
     assert "earlier results" in refusal("evaluating", "train", "evaluate", output_dir=trained)
 
@@ -132,7 +124,7 @@ def test_a_finished_run_is_kept(data, trained):
 
 def test_2d_scans_without_labels_train_into_a_new_folder_each_time(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.rmtree(make_folder(tmp_path / "slices", 8) / "labels")
+    shutil.rmtree(make_folder(tmp_path / "slices", plane=8) / "labels")
     for _ in range(2):
         run("training", "train", dataset_dir="slices", steps=40)
     first, second = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/run.json"))
@@ -171,3 +163,28 @@ def test_the_command_ends_in_one_line(tmp_path, options, message):
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["1_2"]
+
+
+@pytest.mark.parametrize(
+    "overlay", ["mse", "ncc", "gaussian", "rician", "paper", "cardiac", "kidney_left", "kidney_right"]
+)
+def test_each_overlay_trains_and_changes_the_run(data, trained, tmp_path, overlay):
+    run(
+        "training",
+        "train",
+        overlay,
+        dataset_dir=data,
+        output_dir=tmp_path,
+        steps=2,
+        **({"rank": 8} if overlay == "paper" else {}),
+    )
+    record, plain = (json.loads((folder / "run.json").read_text()) for folder in (tmp_path, trained))
+    assert record["finished"]
+    assert record["settings"] != plain["settings"]
+
+
+@needs_shared
+def test_the_metadata_follows_the_bundle_schema():
+    jsonschema.validate(
+        *(json.loads(path.read_text()) for path in (CONFIGS / "metadata.json", SHARED / "bundle_meta_schema.json"))
+    )

@@ -38,7 +38,7 @@ class Grid:
         return cls(shape, affine[:, _REVERSED], volume.affine)
 
     @classmethod
-    def centred(cls, shape: Sequence[int], axes_mm: np.ndarray, centre_mm: np.ndarray) -> "Grid":
+    def centred(cls, shape: Sequence[int] | np.ndarray, axes_mm: np.ndarray, centre_mm: np.ndarray) -> "Grid":
         """The grid about a point, whose steps along z, y and x are the columns of `axes_mm`."""
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = axes_mm, centre_mm - axes_mm @ (np.subtract(shape, 1) / 2)
@@ -85,7 +85,7 @@ class Grid:
         """The geometric mean over the axes that have more than one voxel."""
         return float(np.exp(np.log(per_axis[self.spans]).mean()))
 
-    def resized(self, shape: Sequence[int]) -> "Grid":
+    def resized(self, shape: Sequence[int] | np.ndarray) -> "Grid":
         """The same extent in another number of voxels."""
         return Grid.centred(shape, self.affine[:3, :3] * np.divide(self.shape, shape), self.centre_mm)
 

@@ -29,7 +29,7 @@ class Image:
         if isinstance(source, cls):
             return source
         volume = read_volume(source, role)
-        values = torch.from_numpy(np.require(volume.array[0], np.float32, "CW"))
+        values = torch.from_numpy(np.require(volume.array[0], np.float32, ["C", "W"]))
         return cls(values, Grid.of(volume), name_of(source, role), volume.notes)
 
     def save(self, path: FilePath) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -33,15 +34,16 @@ def name_of(source: Any, role: str) -> str:
 
 
 def read_volume(source: Any, role: str = "image", vectors: bool = False) -> Volume:
-    """Read a path, or a nibabel, SimpleITK or MONAI image."""
+    """Read a file, a folder of DICOM slices, or a nibabel, SimpleITK or MONAI image."""
     name = name_of(source, role)
     if isinstance(source, str | os.PathLike):
         with _reading(source) as path:
-            volume = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _itk()).read(path, vectors)
+            reader = _with_itk("dicom") if path.is_dir() else nifti if has_suffix(path, NIFTI_SUFFIXES) else _with_itk()
+            volume = reader.read(path, vectors)
     elif isinstance(source, SpatialImage):
         volume = nifti.from_nibabel(source, name, vectors)
     elif hasattr(source, "GetDirection"):
-        volume = _itk().from_itk(source, name, vectors)
+        volume = _with_itk().from_itk(source, name, vectors)
     elif hasattr(source, "meta") and hasattr(source, "affine"):
         volume = _from_monai(source, name)
     else:
@@ -55,7 +57,7 @@ def write_volume(path: FilePath, volume: Volume) -> None:
     if not has_suffix(path, IMAGE_SUFFIXES):
         raise InputError(f"{path}: images are written as {', '.join(IMAGE_SUFFIXES)}")
     with replacing(path) as partial:
-        (nifti if has_suffix(path, NIFTI_SUFFIXES) else _itk()).write(partial, volume)
+        (nifti if has_suffix(path, NIFTI_SUFFIXES) else _with_itk()).write(partial, volume)
 
 
 def read_field(path: FilePath) -> Volume:
@@ -80,27 +82,25 @@ def write_field(path: FilePath, volume: Volume) -> None:
 
 def read_matrix(source: FilePath) -> np.ndarray:
     with _reading(source) as path:
-        return _itk().read_matrix(path)
+        return _with_itk().read_matrix(path)
 
 
 def write_matrix(path: FilePath, matrix: np.ndarray, ndim: int) -> None:
     with replacing(path) as partial:
-        _itk().write_matrix(partial, matrix, ndim)
+        _with_itk().write_matrix(partial, matrix, ndim)
 
 
-def _itk() -> Any:
-    from rankreg.io import itk
-
-    return itk
+def _with_itk(module: str = "itk") -> Any:
+    return importlib.import_module(f"rankreg.io.{module}")
 
 
 @contextlib.contextmanager
 def _reading(source: FilePath) -> Iterator[Path]:
     """Turn each way in which a file fails to open into one message that names it."""
     path = Path(source).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path}: {'a folder, where a file is needed' if path.is_dir() else 'no such file'}")
-    if not path.stat().st_size:
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path}: the file is empty")
     try:
         yield path

@@ -1,11 +1,28 @@
-"""Data folders: `images/` and `labels/` with matching names, or the Decathlon's `imagesTr/` and `labelsTr/`."""
+"""Data folders: our own layout, the Decathlon's, and those in which MM-WHS, BTCV and CHAOS are handed out."""
 
+import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
+
 from rankreg.errors import InputError
-from rankreg.io.files import IMAGE_SUFFIXES, FilePath, has_suffix
+from rankreg.io.files import IMAGE_SUFFIXES, FilePath, has_suffix, read_volume
+from rankreg.io.volume import Volume
 
 _SUFFIXES = (".seg.nrrd", *IMAGE_SUFFIXES, ".nhdr", ".mhd")
+_CHAOS_GREYS = 63  # its organs are drawn in greys of 63, 126, 189 and 252
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    image: Path
+    labels: Path | None = None
+    reader: Callable[["Case"], Volume] = lambda case: read_volume(case.labels)
+
+    def read_labels(self) -> Volume:
+        return self.reader(self)
 
 
 def case_name(path: FilePath) -> str:
@@ -14,19 +31,70 @@ def case_name(path: FilePath) -> str:
     return next((name[: -len(suffix)] for suffix in _SUFFIXES if has_suffix(name, (suffix,))), name)
 
 
-def list_cases(folder: FilePath) -> dict[str, tuple[Path, Path | None]]:
-    """Each scan's image and, if it has one, label map, by name. A folder of nothing but scans works too."""
+def list_cases(folder: FilePath) -> dict[str, Case]:
+    """Each scan, with its label map if it has one, by name. The layout is told from the folder's contents."""
     folder = Path(folder).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
+    for layout in (_matching_folders, _btcv, _chaos, _mm_whs, _scans_alone):
+        if cases := layout(folder):
+            return cases
+    raise InputError(f"{folder}: holds no scans; put {', '.join(IMAGE_SUFFIXES)} files in its images/ folder")
+
+
+def _matching_folders(folder: Path) -> dict[str, Case]:
     ending = "Tr" if (folder / "imagesTr").is_dir() else ""
-    images = _scans(folder / f"images{ending}") or _scans(folder)
-    if not images:
-        raise InputError(f"{folder}: holds no scans; put {', '.join(IMAGE_SUFFIXES)} files in its images/ folder")
-    labels = _scans(folder / f"labels{ending}")
-    if stray := sorted(labels.keys() - images.keys()):
+    return _matched(_scans(folder / f"images{ending}"), _scans(folder / f"labels{ending}"))
+
+
+def _btcv(folder: Path) -> dict[str, Case]:
+    """img/img0001.nii.gz and label/label0001.nii.gz."""
+    images, labels = (
+        {n.removeprefix(part): path for n, path in _scans(folder / part).items()} for part in ("img", "label")
+    )
+    return _matched(images, labels)
+
+
+def _mm_whs(folder: Path) -> dict[str, Case]:
+    """ct_train_1001_image.nii.gz and ct_train_1001_label.nii.gz, side by side."""
+    scans = _scans(folder)
+    images, labels = (
+        {n.removesuffix(end): path for n, path in scans.items() if n.endswith(end)} for end in ("_image", "_label")
+    )
+    return _matched(images, labels)
+
+
+def _chaos(folder: Path) -> dict[str, Case]:
+    """1/T2SPIR/DICOM_anon/*.dcm and 1/T2SPIR/Ground/*.png."""
+    series = {path.parts[-3]: (path, path.with_name("Ground")) for path in sorted(folder.glob("*/T2SPIR/DICOM_anon"))}
+    return {
+        name: Case(path, ground if ground.is_dir() else None, _chaos_labels) for name, (path, ground) in series.items()
+    }
+
+
+def _chaos_labels(case: Case) -> Volume:
+    """1 liver, 2 right kidney, 3 left kidney and 4 spleen: the kidneys as in BTCV."""
+    from rankreg.io.dicom import series_files
+
+    image, planes = read_volume(case.image), []
+    for file in series_files(case.image):
+        picture = Path(str(case.labels), f"{file.stem}.png")
+        if not picture.is_file():
+            raise InputError(f"{picture}: no such file; each slice needs its labels")
+        planes.append(np.asarray(PIL.Image.open(picture).convert("L")))
+        if planes[-1].shape != image.array.shape[2:]:
+            raise InputError(f"{picture}: its size is not that of its slice")
+    return dataclasses.replace(image, array=np.round(np.stack(planes)[None] / _CHAOS_GREYS).astype(np.uint8))
+
+
+def _scans_alone(folder: Path) -> dict[str, Case]:
+    return _matched(_scans(folder), {})
+
+
+def _matched(images: Mapping[str, Path], labels: Mapping[str, Path]) -> dict[str, Case]:
+    if images and (stray := sorted(labels.keys() - images.keys())):
         raise InputError(f"{labels[stray[0]]}: no image has this name; images and labels are matched by name")
-    return {name: (path, labels.get(name)) for name, path in images.items()}
+    return {name: Case(path, labels.get(name)) for name, path in images.items()}
 
 
 def _scans(folder: Path) -> dict[str, Path]:

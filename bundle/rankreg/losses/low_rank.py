@@ -78,7 +78,8 @@ class LowRankLoss(Similarity):
 
     def _bases(self, fixed: Tensor) -> list["_Basis"]:
         flat = [axis for axis in range(3) if fixed.shape[2 + axis] == 1]
-        return [self._basis(fixed, int(axis)) for axis in flat[:1] or (range(3) if self.axis == "all" else [self.axis])]
+        chosen = [0, 1, 2] if self.axis == "all" else [int(self.axis)]
+        return [self._basis(fixed, axis) for axis in flat[:1] or chosen]
 
     def _basis(self, fixed: Tensor, axis: int) -> "_Basis":
         slices = fixed.detach().movedim(2 + axis, 2)

@@ -40,13 +40,21 @@ class RegistrationNet(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
+        return resize_field(self._fields(image)[-1], tuple(image.shape[2:]))
+
+    def stages(self, image: Tensor) -> list[Tensor]:
+        """The field after each stage, for training."""
+        return [resize_field(field, tuple(image.shape[2:])) for field in self._fields(image)]
+
+    def _fields(self, image: Tensor) -> list[Tensor]:
         image = image.as_subclass(Tensor)
         views = {scale: Evidence(image, scale, self.planar) for scale in set(self.scales)}
         first = views[self.scales[0]]
-        field = self.affine(first(image.new_zeros(len(image), 3, *first.nodes)))
+        fields = [self.affine(first(image.new_zeros(len(image), 3, *first.nodes)))]
         for stage, scale in zip(self.dense, self.scales, strict=True):
-            field = resize_field(field, views[scale].nodes)
-            field = compose(field, stage(views[scale](field)))
-        if 1 in image.shape[2:]:  # a single plane does not move out of itself
-            field = torch.stack([field[:, axis] * (side > 1) for axis, side in enumerate(image.shape[2:])], 1)
-        return resize_field(field, tuple(image.shape[2:]))
+            field = resize_field(fields[-1], views[scale].nodes)
+            fields.append(compose(field, stage(views[scale](field))))
+        if 1 not in image.shape[2:]:
+            return fields
+        # A single plane does not move out of itself.
+        return [torch.stack([f[:, axis] * (side > 1) for axis, side in enumerate(image.shape[2:])], 1) for f in fields]

@@ -67,7 +67,7 @@ def _packed(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray]:
     outputs, inputs = matrix.shape
     blocks = np.zeros((-(-outputs // group), group, inputs), np.float32)
     blocks.reshape(-1, inputs)[:outputs] = matrix
-    used = blocks.any(1)
+    used = np.asarray(blocks.any(1))
     first, last = used.argmax(1), inputs - used[:, ::-1].argmax(1)
     taps = np.max((last - first)[used.any(1)], initial=1)
     first = np.minimum(first, inputs - taps)

@@ -65,7 +65,11 @@ def derive_plan(
         deformable = []
 
     def settled(level: Level) -> Level:
-        metrics = {metric: _ALONE.get(metric, 1)} if metric else {**level.metrics, **({} if same_contrast else _ACROSS_CONTRASTS)}
+        metrics = (
+            {metric: _ALONE.get(metric, 1)}
+            if metric
+            else {**level.metrics, **({} if same_contrast else _ACROSS_CONTRASTS)}
+        )
         spacing_mm = float(f"{level.spacing_mm:.6g}")
         return dataclasses.replace(level, spacing_mm=spacing_mm, metrics=metrics, signed=_SIGNED * same_contrast)
 

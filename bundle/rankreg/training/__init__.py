@@ -1,7 +1,7 @@
 """The parts that the bundle's configs wire together: data, MONAI transforms, Ignite engines and handlers."""
 
 from rankreg.training.cohort import Cohort
-from rankreg.training.engines import PairEvaluator, RegisterInferer, Trainer
+from rankreg.training.engines import PairEvaluator, RegisterInferer, StagesInferer, Trainer
 from rankreg.training.handlers import Log, Recovery, Validation
 from rankreg.training.pairs import EvaluationPairs, TrainingPairs
 from rankreg.training.results import FinishedRun, ResultWriter
@@ -23,6 +23,7 @@ __all__ = [
     "ResultWriter",
     "Run",
     "Schedule",
+    "StagesInferer",
     "ToNetworkGridd",
     "Trainer",
     "TrainingPairs",

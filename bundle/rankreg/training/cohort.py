@@ -51,8 +51,11 @@ class Cohort:
         if self.folder is None:
             image, labels = phantom(self.names.index(name))
         else:
-            image_file, label_file = self.files[name]
-            image, labels = Image.read(image_file), None if label_file is None else LabelMap.read(label_file)
+            case = self.files[name]
+            image, labels = Image.read(case.image), None
+            if case.labels is not None:
+                volume = case.read_labels()
+                labels = LabelMap.from_array(volume.array[0], Grid.of(volume), str(case.labels))
         return self.transform({"name": name, "image": image, "label": labels})
 
     @functools.cached_property

@@ -29,7 +29,7 @@ class Trainer(SupervisedTrainer):
         self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._limit_gradient)
         # A loss that does not suit the data should say so before anything is written.
         batch = default_collate([self.data_loader.dataset[0]])  # type: ignore[union-attr]
-        self.loss_function(torch.zeros(1, 3, *batch["image"].shape[2:]), batch)
+        self.loss_function([torch.zeros(1, 3, *batch["image"].shape[2:])], batch)
         for handler in handlers:  # MONAI would attach them before it sets the network and the optimiser
             handler.attach(self)
         self.logger.disabled = True  # the `Log` handler reports progress, and errors reach the caller
@@ -46,6 +46,13 @@ class Trainer(SupervisedTrainer):
 def _prepare(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[Tensor, dict[str, Tensor]]:
     moved = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
     return moved["image"], moved
+
+
+class StagesInferer(Inferer):
+    """Gives the loss the field after each stage of the network."""
+
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Tensor]:
+        return network.stages(inputs)
 
 
 class RegisterInferer(Inferer):

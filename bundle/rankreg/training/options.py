@@ -11,7 +11,7 @@ import torch
 from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser, run
 
-from rankreg.errors import InputError, unknown
+from rankreg.errors import InputError, unknown, users_error
 
 
 def _typed_options() -> dict[str, str]:
@@ -43,12 +43,9 @@ def check_command_line() -> None:
 
 
 def _explain(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    cause: BaseException | None = error
-    while cause is not None:  # MONAI wraps an error in several of its own
-        if isinstance(cause, InputError | OSError):
-            print(f"rankreg: {cause}", file=sys.stderr)
-            raise SystemExit(2)
-        cause = cause.__cause__
+    if cause := users_error(error):
+        print(f"rankreg: {cause}", file=sys.stderr)
+        raise SystemExit(2)
     sys.__excepthook__(kind, error, trace)
 
 

@@ -36,8 +36,9 @@ class FinishedRun:
 class ResultWriter:
     """Writes each pair's result to a folder of its own, as `rankreg register` does, and all scores to metrics.csv."""
 
-    def __init__(self, folder: Path, overwrite: bool = False) -> None:
+    def __init__(self, folder: Path, overwrite: bool = False, scores_only: bool = False) -> None:
         self.folder, self.overwrite = folder, flag("overwrite", overwrite)
+        self.scores_only = flag("scores_only", scores_only)
         self.rows: list[dict[str, Any]] = []
         if not self.overwrite and folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise InputError(f"{folder}: holds earlier results; choose another --results_dir, or pass --overwrite")
@@ -48,10 +49,10 @@ class ResultWriter:
 
     def _write_pair(self, engine: Any) -> None:
         pair, output = engine.state.batch, engine.state.output
-        output["result"].save(self.folder / pair["name"], pair["moving"]["label"], overwrite=self.overwrite)
+        if not self.scores_only:
+            output["result"].save(self.folder / pair["name"], pair["moving"]["label"], overwrite=self.overwrite)
         print(pair["name"], _means(output["scores"]), flush=True)
-        # A spreadsheet would run a name that starts like a formula.
-        self.rows.append({"pair": "'" * (pair["name"][0] in "=+-@") + pair["name"], **output["scores"]})
+        self.rows.append({role: _as_text(pair[role]["name"]) for role in ("fixed", "moving")} | output["scores"])
 
     def _write_table(self, engine: Any) -> None:
         with replacing(self.folder / "metrics.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
@@ -63,3 +64,8 @@ class ResultWriter:
 
 def _means(scores: dict[str, float]) -> str:
     return ", ".join(f"{name} {scores[name.lower()]:.3f}" for name in ("Dice", "correlation") if name.lower() in scores)
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{name}" if name.startswith(tuple("=+-@")) else name

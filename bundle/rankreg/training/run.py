@@ -40,8 +40,7 @@ class Run:
 
     def _check_resumable(self) -> None:
         advice = "choose another --output_dir, or pass --overwrite"
-        record = read_record(self.folder) if (self.folder / RECORD).exists() else {"finished": True}
-        if record["finished"]:
+        if not (self.folder / RECORD).exists() or (record := read_record(self.folder))["finished"]:
             raise InputError(f"{self.folder}: holds earlier results; {advice}")
         if changed := [key for key, value in self.settings.items() if record["settings"].get(key) != value]:
             raise InputError(f"{self.folder}: holds an unfinished run with another {', '.join(changed)}; {advice}")

@@ -61,14 +61,16 @@ class AddNoised(MapTransform):
 
 
 class CropToLabeld(MapTransform):
-    """Cut a box about one labelled organ, such as a kidney, and keep that label alone. With no label, do nothing.
+    """Cut a box about one labelled organ, such as a kidney, and keep that label alone.
+
+    With "all", the box is about all labels, and all are kept. With None, nothing is cut.
 
     The box has one size for all subjects, (right, anterior, superior) in mm, so it reveals nothing of the organ's
     size. It is centred on the label's median, which stray voxels do not move.
     """
 
     def __init__(
-        self, keys: KeysCollection, label: int | None, size_mm: Sequence[float], label_key: str = "label"
+        self, keys: KeysCollection, label: int | str | None, size_mm: Sequence[float], label_key: str = "label"
     ) -> None:
         super().__init__(keys)
         self.label, self.size_mm, self.label_key = label, np.array(size_mm, float), label_key
@@ -77,11 +79,11 @@ class CropToLabeld(MapTransform):
         if self.label is None:
             return dict(data)
         labels = data[self.label_key]
-        if labels is None or self.label not in labels.ids:
+        if labels is None or not (len(labels.ids) > 1 if self.label == "all" else self.label in labels.ids.tolist()):
             raise InputError(f"{data[self.keys[0]].name}: has no label {self.label} to crop about")
-        organ = labels.array == self.label
+        organ = labels.array > 0 if self.label == "all" else labels.array == self.label
         centre_mm = labels.grid.affine @ [*np.median(np.argwhere(organ), axis=0), 1]
-        result = {**data, self.label_key: LabelMap.from_array(organ * np.int64(self.label), labels.grid, labels.name)}
+        result = {**data, self.label_key: LabelMap.from_array(organ * labels.array, labels.grid, labels.name)}
         for key in self.keys:
             grid = result[key].grid
             sides = np.clip(np.round(self.size_mm @ abs(grid.direction) / grid.spacing_mm), 1, grid.shape).astype(int)

@@ -70,8 +70,8 @@ def register(
         >>> result.transform.save("field.nii.gz")  # doctest: +SKIP
     """
     began = time.perf_counter()
-    choices = {"transform": transform, "preset": preset, "metric": metric}
-    choices = {name: value for name, value in choices.items() if value is not None}
+    named = {"transform": transform, "preset": preset, "metric": metric}
+    choices: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if plan is not None and choices:
         raise InputError(f"a plan already settles the {' and '.join(choices)}; edit the plan instead")
     if model is None and not refine:

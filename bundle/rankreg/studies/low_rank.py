@@ -1,0 +1,135 @@
+"""The experiments of Regnet-LRR on any data folder: its tables, its rank × noise figure, and its projection picture."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.transforms import Compose
+
+from rankreg.errors import InputError, unknown
+from rankreg.geometry.image import Image
+from rankreg.io.atomic import write_text
+from rankreg.io.folders import list_cases
+from rankreg.registration.scan import Scan
+from rankreg.studies.figures import projection_figure, rank_figure
+from rankreg.studies.tables import comparison_table
+from rankreg.studies.trials import Trial, Trials
+from rankreg.training.options import number
+from rankreg.training.transforms import NOISES, AddNoised, Normalised
+
+_OVERLAYS = {"MSE": "mse", "NCC": "ncc", "LRR": None}
+_TUNING_NOISE = "rician", 0.1
+
+
+class LowRankStudy:
+    """Tunes λ for each loss on scans held out of `dataset_dir`, trains each condition, and scores on `test_dir`.
+
+    Args:
+        configs: train.json, then any overlays that every run shares, such as a task's.
+        bending_weights: the values of λ to try, for each of MSE, NCC and LRR.
+        noises, sigmas: the table's conditions; "none" is the clean row.
+        ranks, rank_sigmas: the figure's axes. With no ranks there is no figure.
+    """
+
+    def __init__(
+        self,
+        dataset_dir: Path | None,
+        test_dir: Path | None,
+        output_dir: Path | None,
+        configs: Sequence[Path],
+        steps: int,
+        pairs: int,
+        workers: int,
+        bending_weights: Mapping[str, Sequence[float]],
+        noises: Sequence[str],
+        sigmas: Sequence[float],
+        ranks: Sequence[float],
+        rank_sigmas: Sequence[float],
+    ) -> None:
+        if not (dataset_dir and test_dir and output_dir):
+            raise InputError("the study needs --dataset_dir, --test_dir and --output_dir")
+        list_cases(dataset_dir)
+        self.test_cases = list_cases(test_dir)
+        if sum(case.labels is not None for case in self.test_cases.values()) < max(len(self.test_cases), 2):
+            raise InputError(f"{test_dir}: the study needs two or more test scans, all with labels")
+        for noise in set(noises) - set(NOISES):
+            raise unknown("noise", noise, NOISES)
+        for path in (path for path in configs if not path.is_file()):
+            raise InputError(f"{path}: no such config")
+        training = {
+            "dataset_dir": str(dataset_dir.resolve()),
+            "steps": number("steps", steps, whole=True),
+            "validations": 2,
+        }
+        test = {
+            "dataset_dir": str(test_dir.resolve()),
+            "pairs": number("pairs", pairs, whole=True),
+            "scores_only": True,
+        }
+        self.trials = Trials(output_dir, configs, training, test, number("workers", workers, whole=True))
+        self.folder, self.steps, self.candidates = output_dir, steps, bending_weights
+        self.conditions = [(noise, sigma) for noise in noises for sigma in ([0] if noise == "none" else sigmas)]
+        self.ranks, self.rank_sigmas = ranks, rank_sigmas
+        self.weights: dict[str, float] = {}
+
+    def run(self) -> None:
+        sections = [self._tune(), self._compare(), *([self._sweep()] if self.ranks else []), self._project()]
+        write_text(self.folder / "results.md", "\n\n".join(["# Regnet-LRR study", *sections]) + "\n")
+        print(f"The tables and figures are in {self.folder / 'results.md'}")
+
+    def _trial(self, loss: str, noise: str, sigma: float, **options: Any) -> Trial:
+        degraded = {"noise": noise, "noise_sigma": sigma} if sigma else {"noise": "none"}
+        return Trial(_OVERLAYS[loss], {"bending_weight": self.weights.get(loss), **degraded, **options})
+
+    def _tune(self) -> str:
+        trials = {
+            loss: {weight: self._trial(loss, *_TUNING_NOISE, bending_weight=weight) for weight in self.candidates[loss]}
+            for loss in _OVERLAYS
+        }
+        self.trials.run((trial for each in trials.values() for trial in each.values()), "tuning λ", tested=False)
+        lines = ["## λ", "", "Validation score at {} noise of σ {}.".format(*_TUNING_NOISE), ""]
+        for loss, each in trials.items():
+            scores = {weight: self.trials.validation_score(trial) for weight, trial in each.items()}
+            self.weights[loss] = max(scores, key=scores.__getitem__)
+            tried = ", ".join(f"{score:.3f} at {weight:g}" for weight, score in scores.items())
+            lines.append(f"- {loss}: λ = {self.weights[loss]:g} ({tried})")
+        return "\n".join(lines)
+
+    def _compare(self) -> str:
+        trials = {
+            f"{noise.capitalize()} {sigma:g}" if sigma else "clean": {
+                loss: self._trial(loss, noise, sigma) for loss in _OVERLAYS
+            }
+            for noise, sigma in self.conditions
+        }
+        self.trials.run((trial for each in trials.values() for trial in each.values()), "table")
+        blocks = {name: {loss: self.trials.test_scores(t) for loss, t in each.items()} for name, each in trials.items()}
+        caption = (
+            f"Dice in %, mean (SD) over targets, after {self.steps} steps. "
+            "A star marks where LRR beats both other losses at p < 0.05 (Wilcoxon's signed-rank test)."
+        )
+        return "\n\n".join(["## Losses", caption, comparison_table(blocks, "LRR")])
+
+    def _sweep(self) -> str:
+        trials = {
+            sigma: [self._trial("LRR", "gaussian", sigma, rank=rank) for rank in self.ranks]
+            for sigma in self.rank_sigmas
+        }
+        self.trials.run((trial for each in trials.values() for trial in each), "ranks")
+        dice = {
+            sigma: [self.trials.test_scores(trial)["dice"].mean() for trial in each] for sigma, each in trials.items()
+        }
+        rank_figure(self.folder / "rank_noise.png", self.ranks, dice)
+        return "## Rank and noise\n\n![Dice against rank, for each level of noise](rank_noise.png)"
+
+    def _project(self) -> str:
+        scan = Scan.of([Image.read(next(iter(self.test_cases.values())).image)])
+        axis = int(np.argmax(np.where(scan.grid.spans, scan.grid.spacing_mm.round(3), np.inf)))
+        clean = Image(scan.values[0, 0], scan.grid)
+        noisy = Compose([Normalised("image"), AddNoised("image", "gaussian", 0.1)])({"image": clean, "seed": 0})[
+            "image"
+        ]
+        slices = (image.values.select(axis, scan.grid.shape[axis] // 2) for image in (clean, noisy))
+        projection_figure(self.folder / "projection.png", next(slices), next(slices), (0.125, 0.25, 0.5))
+        return "## Low-rank projection\n\n![A noisy slice at three ranks](projection.png)"

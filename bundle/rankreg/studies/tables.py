@@ -1,0 +1,35 @@
+"""The papers' tables: mean and SD for each structure, with Wilcoxon's signed-rank test."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import stats
+
+from rankreg.studies.trials import Scores
+
+_SIGNIFICANT = 0.05
+
+
+def wilcoxon_p(first: np.ndarray, second: np.ndarray) -> float:
+    """Two-sided, over targets."""
+    return 1.0 if np.array_equal(first, second) else float(stats.wilcoxon(first, second).pvalue)
+
+
+def comparison_table(blocks: Mapping[str, Mapping[str, Scores]], proposed: str) -> str:
+    """Markdown, with a row for each condition and method. `proposed` is tested against each other method."""
+    first = next(iter(next(iter(blocks.values())).values()))
+    columns = [*sorted(first.keys() - {"dice"}, key=lambda name: int(name.removeprefix("dice_"))), "dice"]
+    titles = [name.replace("dice_", "label ").replace("dice", "mean") for name in columns]
+    rows = [["images", "loss", *titles, f"p, against {proposed}"], ["---"] * (len(columns) + 3)]
+    for condition, methods in blocks.items():
+        for method, scores in methods.items():
+            rivals = [other for name, other in methods.items() if name != method] if method == proposed else []
+            cells = [_cell(scores[column], [rival[column] for rival in rivals]) for column in columns]
+            p = "" if method == proposed else f"{wilcoxon_p(scores['dice'], methods[proposed]['dice']):.2g}"
+            rows.append([condition, method, *cells, p])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _cell(values: np.ndarray, rivals: Sequence[np.ndarray]) -> str:
+    better = [values.mean() > rival.mean() and wilcoxon_p(values, rival) < _SIGNIFICANT for rival in rivals]
+    return f"{100 * values.mean():.1f} ({100 * values.std(ddof=1):.1f}){'*' * (bool(rivals) and all(better))}"
