@@ -14,7 +14,9 @@ def test_commands_and_snippets_run(tmp_path, monkeypatch):
             write(image, f"{name}{ending}.nii.gz")
     pages = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("registering", "conventions", "methods"))]
     blocks = [
-        block for page in pages for block in re.findall(r"```(bash|python)\n(.*?)```", page.read_text(), re.DOTALL)
+        block
+        for page in pages
+        for block in re.findall(r"```(bash|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     ]
     commands = [command for _, text in blocks for command in re.findall(r"rankreg (register .*)", text)]
     snippets = [text for language, text in blocks if language == "python"]

@@ -94,3 +94,9 @@ def test_noise_is_measured():
     image = Image.read(itk_phantom()[0]).values / 1000
     noise = torch.randn(image.shape, generator=torch.Generator().manual_seed(0))
     assert noise_sigma(image + 0.2 * noise) == pytest.approx(0.2, rel=0.08)
+
+
+def test_air_about_a_limb_is_not_taken_for_padding():
+    values = torch.full((20, 20, 20), -1024.0)
+    values[5:15, 5:15] = torch.linspace(-120, 900, 20)
+    assert useful_range(values)[0] == -1024

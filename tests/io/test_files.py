@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from rankreg import Image, InputError, LabelMap
+from rankreg.io.files import read_field
 from support import SHARED, array, grid_like, needs_shared, with_values, write
 
 VALUES = np.random.default_rng(0).random((5, 6, 7), np.float32)
@@ -166,3 +167,27 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
 )
 def test_real_files_lie_where_itk_puts_them(name):
     assert_placed_like(Image.read(SHARED / "formats" / name), sitk.ReadImage(str(SHARED / "formats" / name)))
+
+
+def test_a_sheared_grid_is_refused_in_any_format(tmp_path):
+    image = sitk.GetImageFromArray(VALUES)
+    image.SetDirection([1, 0, 0, 0, 1, 0.3, 0, 0, 0.95])
+    for source in (image, write(image, tmp_path / "tilted.nrrd")):
+        with pytest.raises(InputError, match="sheared"):
+            Image.read(source)
+
+
+def test_many_single_voxel_landmarks_are_labels():
+    marks = np.zeros((10, 10, 10), np.uint8)
+    marks.flat[::11] = np.arange(1, 92)
+    np.testing.assert_array_equal(LabelMap.read(sitk.GetImageFromArray(marks)).array, marks)
+
+
+@pytest.mark.parametrize("intent", [1006, 1007])
+def test_a_fields_intent_is_read_as_itk_reads_it(tmp_path, intent):
+    field = nibabel.Nifti1Image(np.ones((4, 4, 4, 1, 3), np.float32) * [1, 2, 3], np.eye(4))
+    field.header["intent_code"] = intent
+    field.to_filename(tmp_path / "field.nii")
+    np.testing.assert_allclose(
+        read_field(tmp_path / "field.nii").array[:, 0, 0, 0] * [-1, -1, 1], array(tmp_path / "field.nii")[0, 0, 0]
+    )

@@ -85,8 +85,12 @@ def test_each_loss_prefers_alignment_and_its_ascent_goes_downhill(loss):
     shifted = fixed.roll(1, 4)
     assert loss(fixed, fixed) < loss(shifted, fixed) < loss(fixed.roll(4, 4), fixed)
     target, described = loss.describe(fixed), loss.describe(shifted)
-    slope = loss.ascent(target, 1.0)(described)
+    slope = loss.ascent(target, 1.0)(described, torch.ones_like(fixed))
     value = loss.against(target)
     assert value(described + 0.01 * slope / slope.abs().max()) < value(described)
     with torch_forms():
         assert loss(shifted, fixed) == pytest.approx(float(value(described)), rel=1e-3)
+
+
+def test_a_float64_fixed_image_gives_the_same_loss(pair):
+    assert LocalCorrelationLoss()(pair[0], pair[1].double()) == LocalCorrelationLoss()(*pair)

@@ -35,7 +35,7 @@ def test_the_study_scores_by_target_and_repeats_no_finished_run(tmp_path):
         "rank_sigmas": [0.2],
     }
     bundle.run("study", **options)
-    page = (tmp_path / "study/results.md").read_text()
+    page = (tmp_path / "study/results.md").read_text("utf-8")
     [table] = tmp_path.glob("study/runs/mse*/evaluation/metrics.csv")
     rows = list(csv.DictReader(table.read_text().splitlines()))
     targets = [

@@ -98,7 +98,7 @@ def test_inference_writes_on_the_fixed_grid(data, trained):
         assert result.IsSameImageGeometryAs(sitk.ReadImage(fixed))
 
 
-def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch, capsys):
     options = {"dataset_dir": data, "steps": 20, "noise": "rician"}
     run("training", "train", output_dir=tmp_path / "whole", **options)
     fetch = TrainingPairs.__getitem__
@@ -111,7 +111,9 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
     assert "another noise" in refusal(
         "training", "train", output_dir=tmp_path / "stopped", **options | {"noise": "none"}
     )
-    run("training", "train", output_dir=tmp_path / "stopped", **options)
+    capsys.readouterr()
+    run("training", "train", output_dir=tmp_path / "stopped", overwrite=True, **options)
+    assert "Resuming from step 6" in capsys.readouterr().out
     torch.testing.assert_close(weights(tmp_path / "stopped"), weights(tmp_path / "whole"), rtol=0, atol=0)
     assert [row["dice"] for row in rows(tmp_path / "stopped/log.csv")] == [
         row["dice"] for row in rows(tmp_path / "whole/log.csv")

@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from rankreg.cli import main
-from support import SHARED, array, error_mm, field_transform, grid_like, itk_dice, itk_phantom, needs_shared, write
+from support import (
+    SHARED,
+    array,
+    error_mm,
+    field_transform,
+    grid_like,
+    itk_dice,
+    itk_phantom,
+    moved,
+    needs_shared,
+    write,
+)
 
 NEAREST = sitk.sitkNearestNeighbor
 IDENTITY = sitk.Transform(3, sitk.sitkIdentity)
@@ -106,6 +117,7 @@ def test_a_bad_plan_is_refused(capsys, edit, message):
         (["--metric", "ssd"], "unknown metric"),
         (["--moving-labels", "absent.nii"], "absent.nii: no such file"),
         (["--moving-labels", "moving.nii.gz"], "intensity image"),
+        (["--moving-labels", "far.nii"], "wholly outside"),
         (["--fixed-mask", "blank.nii"], "blank.nii: the mask is empty"),
         (["--channel", "blank.nii", "moving.nii.gz"], "blank.nii: the image is constant"),
         (["--channel", "slice.nii", "moving.nii.gz"], "single slice"),
@@ -117,6 +129,7 @@ def test_a_bad_plan_is_refused(capsys, edit, message):
 )
 def test_bad_input_ends_in_one_line_and_writes_nothing(capsys, options, message):
     write(sitk.ReadImage("fixed.nii.gz") * 0, "blank.nii")
+    write(moved(itk_phantom()[1], (900, 0, 0))[0], "far.nii")
     write(itk_phantom()[0][:, :, 9], "slice.nii")
     assert register(*options) == 2
     [line] = capsys.readouterr().err.splitlines()
@@ -139,7 +152,7 @@ def test_earlier_results_and_inputs_are_never_lost(capsys):
 def test_names_stay_text():
     name = Path("fixed.nii.gz").rename("<script>é #1.nii.gz")
     assert register(fixed=name, out="1_2") == 0
-    page = Path("1_2/report.html").read_text()
+    page = Path("1_2/report.html").read_text("utf-8")
     assert "&lt;script&gt;é #1" in page
     assert "<script" not in page
     assert page.count("data:image/png") == 15

@@ -65,7 +65,8 @@ class LabelMap:
                 raise InputError(f"{name}: holds values that are not whole numbers; is it an intensity image?")
             found = found.round()
         ids = np.union1d(found.astype(np.int64), [0])
-        speckled = len(ids) > 32 and len(starts) > 0.5 * np.count_nonzero(flat)
+        label_to_label = np.count_nonzero((found[1:] != 0) & (found[:-1] != 0))
+        speckled = len(ids) > 32 and label_to_label > 0.6 * np.count_nonzero(flat)
         if ids[0] < 0 or len(ids) > MAX_LABELS or speckled:
             raise InputError(f"{name}: its {len(ids)} values from {ids[0]} to {ids[-1]} look like an intensity image")
         classes = np.repeat(np.searchsorted(ids, found).astype(np.int16), np.diff(starts, append=flat.size))

@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 
 _SAMPLE = 16384  # voxels that a quantile is taken from
+_BELOW_AIR_HU = -1100
 _PICKS = np.arange(_SAMPLE) + np.arange(_SAMPLE) * 0.6180339887498949 % 1  # never in step with an image's rows
 
 
@@ -31,7 +32,7 @@ def _percentiles(sample: np.ndarray) -> tuple[float, float]:
         return 0.0, 0.0
     low, high = _ends(ordered)
     rest = ordered[np.searchsorted(ordered, ordered[0], "right") :]
-    if low == ordered[0] < 0 and rest.size:
+    if low == ordered[0] < _BELOW_AIR_HU and rest.size:
         # Scanners pad CT with a value far below air, such as -3024. It is no part of the range.
         rest_low, rest_high = _ends(rest)
         if rest_low < 0 and 0 < 0.2 * (rest_high - rest_low) < rest_low - low:

@@ -16,7 +16,7 @@ from nibabel.spatialimages import HeaderDataError, SpatialImage
 from rankreg.errors import InputError
 from rankreg.io import nifti
 from rankreg.io.atomic import replacing
-from rankreg.io.volume import Volume, check_size
+from rankreg.io.volume import Volume, check_axes, check_size
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 IMAGE_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".mha")
@@ -48,8 +48,9 @@ def read_volume(source: Any, role: str = "image", vectors: bool = False) -> Volu
         volume = _from_monai(source, name)
     else:
         raise InputError(f"{role}: give a path, or a nibabel, SimpleITK or MONAI image, not {type(source).__name__}")
-    if not np.isfinite(volume.affine).all() or np.linalg.cond(volume.affine[:3, :3]) > 1e8:
-        raise InputError(f"{name}: its header gives no valid voxel size and direction")
+    check_axes(volume.affine[:3, : volume.ndim], name)
+    if not np.isfinite(volume.affine).all():
+        raise InputError(f"{name}: its header gives no valid origin")
     return volume
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from isal import igzip
 
 from rankreg.errors import InputError
-from rankreg.io.volume import Volume, check_size
+from rankreg.io.volume import Volume, check_axes, check_size
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the header's unit code: metres, microns
-_SCANNER = 1
+_SCANNER, _RAS_VECTORS = 1, 1006
 
 
 def from_nibabel(image: Any, name: str, vectors: bool = False) -> Volume:
@@ -27,6 +27,8 @@ def from_nibabel(image: Any, name: str, vectors: bool = False) -> Volume:
     check_size(size[:3] if vectors else size, name)
     affine, notes = _placement(image, name)
     array = np.asanyarray(image.dataobj).T.reshape(-1, *(*size, 1)[2::-1])
+    if vectors and image.header["intent_code"] == _RAS_VECTORS:
+        array = array * np.float32([-1, -1, 1])[: len(array), None, None, None]  # to LPS, as ITK reads it
     return Volume(array, affine, size[4] if vectors else min(len(size), 3), notes)
 
 
@@ -40,15 +42,11 @@ def _placement(image: Any, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
     (sform, sform_code), (qform, qform_code) = header.get_sform(coded=True), header.get_qform(coded=True)
     notes = []
     if sform_code:
+        check_axes(sform[:3, :3], name)  # even if the qform is used: it cannot hold a shear
         lengths = np.linalg.norm(sform[:3, :3], axis=0)
-        if not (np.isfinite(sform).all() and lengths.all()):
-            raise InputError(f"{name}: its sform is not a valid placement")
-        direction = sform[:3, :3] / lengths
-        if not np.allclose(direction.T @ direction, np.eye(3), atol=1e-3):
-            raise InputError(f"{name}: its grid is sheared (gantry tilt?); resample it to a rectangular grid first")
         if not np.allclose(lengths[: image.ndim], spacing[: image.ndim], rtol=1e-3):
             notes.append(f"{name}: the sform's voxel size differs from pixdim; pixdim is used, as in ITK")
-        sform[:3, :3] = direction * spacing
+        sform[:3, :3] *= spacing / lengths
     affine = sform if sform_code == _SCANNER or not qform_code else qform
     if sform_code and qform_code and not np.allclose(sform, qform, atol=1e-2 * spacing.min()):
         notes.append(f"{name}: qform and sform disagree; the {'s' if affine is sform else 'q'}form is used, as in ITK")

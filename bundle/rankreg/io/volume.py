@@ -31,3 +31,13 @@ def check_size(size: Sequence[int], name: str) -> None:
         raise InputError(f"{name}: a {text} series, where one volume is needed; save one volume of it")
     if math.prod(size) > MAX_VOXELS:
         raise InputError(f"{name}: {text} voxels are over the limit of {MAX_VOXELS:,}")
+
+
+def check_axes(axes_mm: np.ndarray, name: str) -> None:
+    """Refuse steps (the columns) that are not a rectangular grid's. ITK could not place a field on any other."""
+    lengths = np.linalg.norm(axes_mm, axis=0)
+    if not (np.isfinite(lengths).all() and lengths.all()):
+        raise InputError(f"{name}: its header gives no valid voxel size and direction")
+    direction = axes_mm / lengths
+    if abs(direction.T @ direction - np.eye(len(lengths))).max() > 1e-3:
+        raise InputError(f"{name}: its grid is sheared (gantry tilt?); resample it to a rectangular grid first")

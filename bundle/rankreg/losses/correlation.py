@@ -23,13 +23,18 @@ class LocalCorrelationLoss(Similarity):
     def correlation(self, fixed: Tensor) -> LocalCorrelation:
         return LocalCorrelation(fixed, filters.box(tuple(fixed.shape[2:]), self.radius_vox), self.floor)
 
-    def agreement(self, r: Tensor) -> Tensor:
-        return r * (self.signed + (1 - self.signed) * r) if self.signed else r.square()
-
     def against(self, fixed: Tensor) -> Callable[[Tensor], Tensor]:
         correlation = self.correlation(fixed)
-        return lambda warped: 1 - self.agreement(correlation(warped)).mean()
+
+        def loss(warped: Tensor) -> Tensor:
+            r = correlation(warped)
+            squared = (1 - self.signed) * r.square().mean()
+            return 1 - squared - self.signed * r.mean() if self.signed else 1 - squared
+
+        return loss
 
     def ascent(self, fixed: Tensor, weight: float) -> Ascent:
         correlation = self.correlation(fixed)
-        return lambda warped: correlation.ascent(warped, weight * self.signed, 2 * weight * (1 - self.signed))
+        weights = weight * self.signed, 2 * weight * (1 - self.signed)
+        # Voxels that do not count are made to agree. Left as they are, they would bias their neighbours' windows.
+        return lambda warped, counts: correlation.ascent(fixed.lerp(warped, counts), *weights)

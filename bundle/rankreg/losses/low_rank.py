@@ -60,7 +60,7 @@ class LowRankLoss(Similarity):
     def ascent(self, fixed: Tensor, weight: float) -> Ascent:
         """Follows the squared loss, which has the same minimum and the scale of the mean squared difference."""
         bases = self._bases(fixed)
-        return lambda warped: _mean_approximation(bases, fixed - warped) * (2 * weight)
+        return lambda warped, counts: _mean_approximation(bases, (fixed - warped) * counts) * (2 * weight)
 
     def approximation(self, image: Tensor) -> Tensor:
         """The image as the loss sees it: Uᵣ Σᵣ Vᵣᵀ for each slice."""

@@ -14,4 +14,4 @@ class MSELoss(Similarity):
 
     def ascent(self, fixed: Tensor, weight: float) -> Ascent:
         scaled = 2 * weight * fixed
-        return lambda warped: torch.sub(scaled, warped, alpha=2 * weight)
+        return lambda warped, _: torch.sub(scaled, warped, alpha=2 * weight)

@@ -40,9 +40,9 @@ class MutualInformationLoss(Similarity):
         """The slope of the pointwise mutual information, looked up at each voxel's nearest bin."""
         rows = self._bin(fixed) * self.bins
 
-        def slope(warped: Tensor) -> Tensor:
+        def slope(warped: Tensor, counts: Tensor) -> Tensor:
             cells = self._bin(warped).add_(rows)
-            joint = self._joint(cells, warped.new_ones(()).expand(cells.shape)) + _TINY
+            joint = self._joint(cells, counts.flatten(2).expand(cells.shape)) + _TINY
             pointwise = self.mean((joint / joint.sum(-2, keepdim=True)).log_())
             table = torch.gradient(pointwise, dim=-1)[0].mul_(weight * (self.bins - 1))
             return table.flatten(2).gather(2, cells).view(warped.shape)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-Ascent = Callable[[Tensor], Tensor]
+Ascent = Callable[[Tensor, Tensor], Tensor]  # takes the warped description, and how much each voxel counts
 
 
 def as_volume(images: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ class Similarity(nn.Module):
         warped, fixed = as_volume(warped), as_volume(fixed)
         if warped.shape[1:] != fixed.shape[1:]:
             raise ValueError(f"warped is {tuple(warped.shape)} but fixed is {tuple(fixed.shape)}")
-        return self.against(self.describe(fixed.detach()))(self.describe(warped))
+        return self.against(self.describe(fixed.detach().to(warped.dtype)))(self.describe(warped))
 
     def describe(self, image: Tensor) -> Tensor:
         """The channels that are compared. A solver finds them once and warps them."""

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from rankreg.ops.dispatch import fused, helper, kernel, tracked
+from rankreg.ops.dispatch import fused, helper, kernel, output, tracked
 from rankreg.ops.lanes import WIDTH, load, maximum, sqrt, store
 from rankreg.ops.runs import count_runs, planes, run_of
 from rankreg.ops.separable import Separable
@@ -65,15 +64,15 @@ class LocalCorrelation:
         if moving.shape[1:] != self.fixed.shape[1:] or self.fixed.shape[0] not in (1, moving.shape[0]):
             raise ValueError(f"cannot correlate {tuple(moving.shape)} with {tuple(self.fixed.shape)}")
         batch, channels, *shape = moving.shape
-        products = np.empty((batch, 3 * channels, *shape), np.float32)
+        products = output((batch, 3 * channels, *shape))
         _products(moving, self.fixed, products)
-        return self.window(torch.from_numpy(products))
+        return self.window(products)
 
     def _pointwise(self, moving: Tensor, sums: Tensor, ascent: bool = False, *weights: float) -> Tensor:
-        out = np.empty(moving.shape, np.float32)
+        out = output(moving.shape)
         linear, quadratic = map(float, weights or (0, 0))
         _evaluate(moving, self.fixed, self.statistics, sums, (self.floor, linear, quadratic), ascent, out)
-        return torch.from_numpy(out)
+        return out
 
 
 class _Correlation(torch.autograd.Function):

@@ -8,7 +8,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from rankreg.ops.dispatch import fused, kernel
+from rankreg.ops.dispatch import fused, kernel, output
 from rankreg.ops.lanes import WIDTH, if_between, load, splat, sqrt, store
 from rankreg.ops.runs import count_runs, planes, rows_and_columns, run_of
 
@@ -21,14 +21,15 @@ def force(slopes: Sequence[Tensor], warped: Tensor) -> Tensor:
     """
     if not fused(warped):
         return force_torch(slopes, warped)
-    out = np.empty((warped.shape[0], 3, *warped.shape[2:]), np.float32)
+    batch, channels, shape = warped.shape[0], warped.shape[1], warped.shape[2:]
+    out = output((batch, 3, *shape))
     first = 0
     for slope in slopes:
-        if slope.shape[2:] != out.shape[2:] or slope.shape[0] != len(out) or first + slope.shape[1] >= warped.shape[1]:
+        if slope.shape[2:] != shape or slope.shape[0] != batch or first + slope.shape[1] >= channels:
             raise ValueError(f"a slope of {tuple(slope.shape)} does not fit {tuple(warped.shape)}")
         _force(slope, warped, first, out)
         first += slope.shape[1]
-    return torch.from_numpy(out)
+    return out
 
 
 def force_torch(slopes: Sequence[Tensor], warped: Tensor) -> Tensor:
@@ -83,9 +84,9 @@ def adam_step(
     """
     if not fused(forces):
         return adam_step_torch(forces, moments, gains, steps, decay, floor)
-    out = np.empty(forces.shape, np.float32)
+    out = output(forces.shape)
     _adam_step(forces, moments, gains, steps, float(decay[0]), float(decay[1]), float(floor), out)
-    return torch.from_numpy(out)
+    return out
 
 
 def adam_step_torch(

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numba
@@ -16,6 +16,11 @@ from torch import Tensor
 
 _PLAIN = {np.ndarray, int, float, bool, tuple}  # a set look-up is quicker than asking whether it is a tensor
 _torch_only = contextvars.ContextVar("torch_only", default=False)
+
+# glibc hands freed arrays back to the system, and each step then pays to have them zeroed again. It stops doing so for
+# sizes up to the largest that it has seen freed, so it is shown one.
+np.empty(31 * 2**20, np.uint8)
+
 _budget = threading.local()
 helper = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -71,7 +76,19 @@ def unravel(job: int, middle: int, last: int) -> tuple[int, int, int]:
     return np.int64(first), np.int64(rest) - np.int64(first) * middle, np.int64(job) - np.int64(rest) * last
 
 
+def output(shape: Sequence[int]) -> Tensor:
+    """A tensor for a kernel to fill. It remembers its array, as converting costs about as much as a small kernel."""
+    array = np.empty(shape, np.float32)
+    tensor = torch.from_numpy(array)
+    tensor.__dict__["kernel_array"] = array
+    return tensor
+
+
 def _array(tensor: Tensor) -> np.ndarray:
+    if (array := tensor.__dict__.get("kernel_array")) is not None:
+        return array
+    if tensor.dtype is not torch.float32:  # a kernel would read the bytes all the same
+        raise TypeError(f"cannot combine a {tensor.dtype} tensor with float32 ones")
     return (tensor if tensor.is_contiguous() else tensor.contiguous()).numpy(force=tensor.requires_grad)
 
 

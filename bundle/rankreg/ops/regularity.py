@@ -10,7 +10,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from rankreg.ops.dispatch import fused, helper, kernel, unravel
+from rankreg.ops.dispatch import fused, helper, kernel, output, unravel
 from rankreg.ops.lanes import WIDTH, load, load_whole, minimum, splat, store, total
 
 
@@ -74,7 +74,7 @@ def _bending(field: Any, along_z: Any, along_y: Any, along_x: Any, weights: Any,
                 for k in range(3):
                     curve = curve + along_z[5 + k, z] * load(field, (b, c, _within(z + k - 1, depth), y, x), 0)
                 store(in_z, (y, x), curve)
-        energy = 0.0
+        energy, weight = 0.0, weights[c]
         for y in range(height):
             for x in range(0, width, WIDTH):
                 curve = load(in_z, (y, x), 0)
@@ -91,7 +91,7 @@ def _bending(field: Any, along_z: Any, along_y: Any, along_x: Any, weights: Any,
                 for k in range(3):
                     mixed = mixed + along_y[5 + k, y] * load(in_z, (_within(y + k - 1, height), x), 0)
                     mixed = mixed + load(along_x, (5 + k, x), 0) * load_whole(in_zy, (x + k,))
-                value = weights[c] * (pure + 2 * mixed)
+                value = weight * (pure + 2 * mixed)
                 store(out, (b, c, z, y, x), value)
                 row = row + value * load(field, (b, c, z, y, x), 0)
             energy += total(row)
@@ -110,9 +110,9 @@ def smallest_jacobian(field: Tensor) -> Tensor:
     """
     if not fused(field):
         return smallest_jacobian_torch(field)
-    out = np.empty((field.shape[0], 1, *field.shape[2:]), np.float32)
+    out = output((field.shape[0], 1, *field.shape[2:]))
     _smallest_jacobian(field, out)
-    return torch.from_numpy(out)
+    return out
 
 
 def smallest_jacobian_torch(field: Tensor) -> Tensor:

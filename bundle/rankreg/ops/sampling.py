@@ -13,7 +13,7 @@ from numba import prange
 from torch import Tensor
 from torch.nn import functional
 
-from rankreg.ops.dispatch import fused, helper, kernel, tracked
+from rankreg.ops.dispatch import fused, helper, kernel, output, tracked
 from rankreg.ops.lanes import (
     WIDTH,
     flat_index,
@@ -122,9 +122,9 @@ def _run(source: Tensor, field: Any, matrix: Any, shape: Sequence[int] | None, m
     batches = {source.shape[0], field.shape[0], matrix.shape[0]} - {0, 1}
     if len(batches) > 1 or field.shape[1] != 3 or matrix.shape[1:] != (4, 4):
         raise ValueError(f"cannot sample {source.shape} with field {field.shape} and matrix {matrix.shape}")
-    out = np.empty((max(batches, default=1), source.shape[1] + coverage, *shape), np.float32)
+    out = output((max(batches, default=1), source.shape[1] + coverage, *shape))
     _sample(_paired(source), field, matrix, source.shape[4], mode, out)
-    return torch.from_numpy(out)
+    return out
 
 
 class _Sample(torch.autograd.Function):

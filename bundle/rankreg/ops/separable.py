@@ -12,7 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from rankreg.ops.dispatch import fused, kernel, tracked, unravel
+from rankreg.ops.dispatch import fused, kernel, output, tracked, unravel
 from rankreg.ops.lanes import WIDTH, load, load_whole, splat, store
 
 _ROWS = 4  # rows filtered along x together; four sums in flight hide the latency of each
@@ -56,10 +56,10 @@ class Separable:
         batch, channels, *shape = volume.shape
         if tuple(shape) != self.source_shape:
             raise ValueError(f"this filter takes volumes of {self.source_shape}, not {tuple(shape)}")
-        out = np.empty((batch, channels, *self.shape), np.float32)
+        out = output((batch, channels, *self.shape))
         along_z, along_y, along_x = self.bands
         _filter(volume, *along_z.packed(1), *along_y.packed(1), *along_x.packed(WIDTH), torch.get_num_threads(), out)
-        return torch.from_numpy(out)
+        return out
 
 
 def _packed(matrix: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray]:

@@ -34,8 +34,6 @@ def resampled(scan: Scan, grid: Grid, matrix: np.ndarray) -> Tensor:
 
 def predict(fixed: Scan, moving: Scan, start: Transform, network: RegistrationNet) -> Transform:
     """Deform from the linear transform `start`."""
-    if not start.is_linear:
-        raise InputError("a model cannot start from a displacement field")
     if network.planar and fixed.grid.spans.all():
         raise InputError("the model was trained on 2-D images, and these are 3-D")
     needed = fixed.grid.extent_mm / network.spacing_mm

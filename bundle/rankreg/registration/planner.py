@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from rankreg.errors import InputError, unknown
-from rankreg.registration.plan import Level, Plan
+from rankreg.registration.plan import KINDS, METRICS, Level, Plan
 from rankreg.registration.scan import Scan
 from rankreg.registration.start import SEARCH_SIDE, coarse_spacing
 
@@ -44,8 +45,6 @@ def derive_plan(
     preset: str = "default",
     metric: str | None = None,
 ) -> Plan:
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
     chosen, grid = PRESETS[preset], fixed.grid
     own, other = (scan.grid.mean_of(scan.grid.spacing_mm) for scan in (fixed, moving))
     most_voxels = chosen.most_voxels if transform == "deformable" else _LINEAR_VOXELS * chosen.effort
@@ -106,6 +105,14 @@ def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, p
         )
         levels.append(level)
     return levels
+
+
+def check_choices(**choices: str) -> None:
+    """Refuse a misspelt transform, preset or metric before any work is done."""
+    known: dict[str, Collection[str]] = {"transform": KINDS, "preset": PRESETS, "metric": METRICS}
+    for name, value in choices.items():
+        if value not in known[name]:
+            raise unknown(name, value, known[name])
 
 
 def check_plan(plan: Plan, fixed: Scan) -> None:

@@ -41,9 +41,7 @@ class _Objective:
             if abs(moving.grid.inverse[:3, :3] @ axes_mm - np.eye(3))[moving.grid.spans].max() > _ALIKE:
                 moving = moving.along(axes_mm)
         self.grid, self.weight, self.to_moving = fixed.grid, fixed.weight, moving.grid.inverse
-        targets = [loss.describe(fixed.values) for loss, _ in terms]
-        self.target = targets[0]
-        self.ascents = [loss.ascent(target, weight) for (loss, weight), target in zip(terms, targets, strict=True)]
+        self.ascents = [loss.ascent(loss.describe(fixed.values), weight) for loss, weight in terms]
         channels = [loss.describe(moving.values) for loss, _ in terms]
         edges = itertools.accumulate((part.shape[1] for part in channels), initial=0)
         self.parts = [slice(*ends) for ends in itertools.pairwise(edges)]
@@ -61,7 +59,7 @@ class _Objective:
             warped[:, -1] *= warped[:, -2]
         if self.weight is not None:
             warped[:, -1:] *= self.weight
-        seen = [warped[:, part] for part in self.parts]
-        # Voxels that do not count are made to agree. Left as they are, they would bias their neighbours' windows.
-        seen[0] = torch.lerp(self.target, seen[0], warped[:, -1:])
-        return force([ascent(part) for ascent, part in zip(self.ascents, seen, strict=True)], warped)
+        counts = warped[:, -1:]
+        return force(
+            [slope(warped[:, part], counts) for slope, part in zip(self.ascents, self.parts, strict=True)], warped
+        )

@@ -37,7 +37,7 @@ class Scan:
         weight = None if mask is None else _mask_on(mask, grid)
         planes, missing = [], 0
         for channel in channels:
-            image = channel if channel.grid.matches(grid) else Transform.linear(grid, channel.grid).warp(channel)
+            image = channel if channel.grid.matches(grid) else _channel_on(channel, grid)
             bounds = useful_range(image.values if weight is None else image.values[weight])
             if bounds[0] == bounds[1]:
                 where = "" if mask is None else f" within {mask.name}"
@@ -94,6 +94,14 @@ def _upright(channels: Tensor, grid: Grid) -> Tensor:
     order, flipped = grid.upright_axes()
     channels = channels.permute(0, *(axis + 1 for axis in order))
     return (channels.flip([axis + 1 for axis in flipped]) if flipped else channels).contiguous()[None]
+
+
+def _channel_on(channel: Image, grid: Grid) -> Image:
+    """Voxels that the channel does not cover become missing ones."""
+    values, inside = Transform.linear(grid, channel.grid).pull(channel.values[None, None], channel.grid, grid)[0]
+    if not inside.any():
+        raise InputError(f"{channel.name}: lies wholly outside the first channel")
+    return dataclasses.replace(channel, values=torch.where(inside > 0, values, torch.nan), grid=grid)
 
 
 def _mask_on(mask: Image, grid: Grid) -> Tensor:

@@ -60,10 +60,13 @@ def best_placements(
     shading, edges = torch.fft.irfftn(spectra, size).flatten(2).unbind(1)
     # Edges agree in any contrast. Shading agrees in one contrast, and may be reversed in another.
     scores = (torch.maximum(shading, -0.5 * shading) + _EDGE_WEIGHT * edges).cpu().numpy()
-    peaks = np.transpose(np.unravel_index(scores.argmax(1), size))
+    # The last placement is the best by edges alone, for contrasts whose shading misleads.
+    turns, peaks = np.arange(len(rotations)), scores.argmax(1)
+    edge_turn, edge_peak = divmod(int(edges.cpu().numpy().argmax()), edges.shape[1])
+    turns, peaks = np.append(turns, edge_turn), np.transpose(np.unravel_index(np.append(peaks, edge_peak), size))
     centred = np.subtract(far.shape, near.shape) / 2
     shifts = peaks - np.round((peaks - centred) / size) * size
-    placements = to_moving @ far.affine @ np.stack([translation(shift) for shift in shifts]) @ near.inverse
+    placements = to_moving[turns] @ far.affine @ np.stack([translation(shift) for shift in shifts]) @ near.inverse
     return placements, scores.max(1)
 
 

@@ -15,7 +15,7 @@ from rankreg.registration.start import Starts
 from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
 
 _PLAUSIBLE = 0.42  # of the best start's score
-_CLEAR_POLARITY, _SAME_POLARITY = 0.3, 0.6
+_CLEAR_POLARITY, _SAME_POLARITY = 0.45, 0.6
 _TRUST = 1.12  # a found start must score this many times a trusted one
 
 
@@ -41,6 +41,8 @@ def best_start(fixed: Scan, moving: Scan, starts: Starts, plan: Plan) -> Transfo
     An affine fit to two different people, or to a crop, often scores well and ends badly. So in a deformable run the
     trusted starts compete without one.
     """
+    if not starts.trusted[0].is_linear:  # a user's field, which the coarse levels would smooth away
+        return starts.trusted[0]
     if plan.transform == "deformable":
         found = optimise(fixed, moving, starts.contenders(plan.same_contrast), plan.linear, Affine)
         entrants = optimise(fixed, moving, starts.with_distinct(found), plan.deformable[:1], Diffeomorphic)
@@ -56,7 +58,8 @@ def best_start(fixed: Scan, moving: Scan, starts: Starts, plan: Plan) -> Transfo
 def finish(fixed: Scan, moving: Scan, winner: Transform, starts: Starts, plan: Plan) -> Transform:
     """The remaining levels. A linear result that fits no better than a trusted start gives way to it."""
     if plan.transform == "deformable":
-        return optimise(fixed, moving, [winner], plan.deformable[1:], Diffeomorphic)[0]
+        levels = plan.deformable[1:] if starts.trusted[0].is_linear else plan.deformable[-1:]
+        return optimise(fixed, moving, [winner], levels, Diffeomorphic)[0]
     results = starts.trusted + optimise(fixed, moving, [winner], plan.linear[1:], _linear_rule(plan))
     fits = Judge(fixed, moving, plan.linear[-1].spacing_mm)(results)
     return results[np.argmax([fit.score(plan.same_contrast) for fit in fits])]

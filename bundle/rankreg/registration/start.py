@@ -99,11 +99,9 @@ def searched_starts(fixed: Scan, moving: Scan) -> list[np.ndarray]:
     # Slices are often planned on the anatomy, so matching the scans' own axes is a good guess too.
     rotations = np.concatenate([rotations, _matched_axes(fixed.grid, moving.grid)[None]])
     placements, scores = best_placements(fixed.at(spacing_mm / 2), moving.at(spacing_mm / 2), spacing_mm, rotations)
-    ranked = [
-        placements[index]
-        for index in np.argsort(-scores, kind="stable")[: np.sum(scores >= _WORTH_KEEPING * scores.max())]
-    ]
-    return _distinct(ranked, fixed.grid, _APART_VOX * spacing_mm)[:_MOST_FOUND]
+    ranked = np.argsort(-scores, kind="stable")[: np.sum(scores >= _WORTH_KEEPING * scores.max())]
+    best = _distinct(list(placements[ranked[: 2 * _MOST_FOUND]]), fixed.grid, _APART_VOX * spacing_mm)[:_MOST_FOUND]
+    return _distinct([*best, placements[-1]], fixed.grid, _APART_VOX * spacing_mm)
 
 
 def distance_mm(first: np.ndarray, second: np.ndarray, grid: Grid) -> float:

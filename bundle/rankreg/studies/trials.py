@@ -92,7 +92,7 @@ class Trials:
         configs = [str(path) for path in self.configs] + [str(beside(f"{trial.overlay}.json"))] * bool(trial.overlay)
         place.mkdir(parents=True, exist_ok=True)
         try:
-            with (place / "output.txt").open("a") as output, contextlib.redirect_stdout(output):
+            with (place / "output.txt").open("a", encoding="utf-8") as output, contextlib.redirect_stdout(output):
                 if not self._done(trial, tested=False):
                     bundle.run("training", config_file=configs, output_dir=str(place), **self.shared, **trial.options)
                 if tested:

@@ -14,12 +14,13 @@ from rankreg.training.run import RECORD, RUNS, read_record
 
 
 class FinishedRun:
-    """The training run in `output_dir`, or the newest one under runs/."""
+    """The training run in `output_dir`, or the newest finished one under runs/."""
 
     def __init__(self, output_dir: Path | None) -> None:
         records = [] if output_dir else sorted(RUNS.glob(f"*/{RECORD}"))
+        records = [path for path in records if read_record(path.parent)["finished"]]
         if not output_dir and not records:
-            raise InputError(f"no training run under {RUNS}/; name one with --output_dir")
+            raise InputError(f"no finished training run under {RUNS}/; name one with --output_dir")
         self.folder = output_dir or records[-1].parent
         self.settings = read_record(self.folder)["settings"]
 
@@ -30,7 +31,9 @@ class FinishedRun:
     def unseen(self, cohort: Cohort) -> list[str]:
         """The scans to work on: all of another folder, or those that training held out of its own."""
         own = (cohort.folder and cohort.folder.resolve()) == self.dataset_dir
-        return cohort.validation_names if own else cohort.names
+        held_out = self.settings["validation_scans"]  # in a very small folder, these were trained on too
+        seen = set(self.settings["training_scans"] if own else ()) - set(held_out)
+        return [name for name in cohort.names if name not in seen]
 
 
 class ResultWriter:

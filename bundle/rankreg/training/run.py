@@ -15,6 +15,7 @@ from rankreg.training.options import flag
 RUNS = Path("runs")
 RECORD = "run.json"
 _WRITTEN = (MODEL_FILE, "resume.pt", "log.csv", "tensorboard", RECORD)
+_DERIVED = ("evaluation", "inference")  # they would pass for the new model's
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -31,19 +32,21 @@ class Run:
     def __init__(self, output_dir: Path | None, settings: dict[str, Any], overwrite: bool = False) -> None:
         self.settings = json.loads(json.dumps(settings, default=_as_text))
         self.folder, self._named = output_dir or RUNS, output_dir is not None
-        self.resumes = False
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder}: a file, where the output folder should be")
-        if self._named and not flag("overwrite", overwrite) and any((self.folder / name).exists() for name in _WRITTEN):
-            self._check_resumable()
-            self.resumes = True
+        occupied = self._named and any((self.folder / name).exists() for name in _WRITTEN)
+        obstacle = self._obstacle() if occupied else None
+        # The command that was stopped may have had --overwrite in it. Given again, it must still resume.
+        self.resumes = occupied and obstacle is None
+        if not flag("overwrite", overwrite) and obstacle:
+            raise InputError(f"{self.folder}: holds {obstacle}; choose another --output_dir, or pass --overwrite")
 
-    def _check_resumable(self) -> None:
-        advice = "choose another --output_dir, or pass --overwrite"
+    def _obstacle(self) -> str | None:
+        """Why the run in the folder cannot be resumed."""
         if not (self.folder / RECORD).exists() or (record := read_record(self.folder))["finished"]:
-            raise InputError(f"{self.folder}: holds earlier results; {advice}")
-        if changed := [key for key, value in self.settings.items() if record["settings"].get(key) != value]:
-            raise InputError(f"{self.folder}: holds an unfinished run with another {', '.join(changed)}; {advice}")
+            return "earlier results"
+        changed = [key for key, value in self.settings.items() if record["settings"].get(key) != value]
+        return f"an unfinished run with another {', '.join(changed)}" if changed else None
 
     def begin(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -51,7 +54,8 @@ class Run:
             self.folder = (
                 RUNS / Path(tempfile.mkdtemp(prefix=f"{datetime.datetime.now():%Y%m%d-%H%M%S}-", dir=RUNS)).name
             )
-        for path in (self.folder / name for name in _WRITTEN if not self.resumes):
+        replaced = (*_WRITTEN, *_DERIVED) if (self.folder / RECORD).exists() else _WRITTEN
+        for path in (self.folder / name for name in replaced if not self.resumes):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         self._record(finished=False)
 

@@ -73,7 +73,10 @@ class CropToLabeld(MapTransform):
         self, keys: KeysCollection, label: int | str | None, size_mm: Sequence[float], label_key: str = "label"
     ) -> None:
         super().__init__(keys)
-        self.label, self.size_mm, self.label_key = label, np.array(size_mm, float), label_key
+        if not isinstance(size_mm, list | tuple) or len(size_mm) != 3:
+            raise InputError(f"crop_size_mm must be three lengths, such as [120,120,185], not {size_mm!r}")
+        self.label, self.label_key = label, label_key
+        self.size_mm = np.array([number("crop_size_mm", side) for side in size_mm], float)
 
     def __call__(self, data: Subject) -> dict[Hashable, Any]:
         if self.label is None:

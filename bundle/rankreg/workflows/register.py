@@ -16,13 +16,13 @@ from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
-from rankreg.io.files import FilePath
+from rankreg.io.files import FilePath, name_of
 from rankreg.io.output import OutputFolder
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import load_network
 from rankreg.registration.learned import predict
 from rankreg.registration.plan import Plan
-from rankreg.registration.planner import check_plan, derive_plan
+from rankreg.registration.planner import check_choices, check_plan, derive_plan
 from rankreg.registration.scan import Scan
 from rankreg.registration.solve import best_start, choose_plan, finish, finish_with_network
 from rankreg.registration.start import Starts, matched_centres
@@ -74,6 +74,7 @@ def register(
     choices: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if plan is not None and choices:
         raise InputError(f"a plan already settles the {' and '.join(choices)}; edit the plan instead")
+    check_choices(**choices)
     if model is None and not refine:
         raise InputError("with no model and no refinement there is nothing to do")
     given = None if plan is None else Plan.read(plan)
@@ -90,7 +91,9 @@ def register(
         _scan(moving_images, moving_mask, "moving", device),
     )
     grids = fixed_images[0].grid, moving_images[0].grid
-    start = None if initial is None else _initial(initial, *grids, kind).to(device)
+    start = None if initial is None else _initial(initial, *grids).to(device)
+    if start and not start.is_linear and (network is not None or kind != "deformable"):
+        raise InputError(f"{'a model' if network else f'a {kind} run'} cannot start from a displacement field")
 
     if network is not None and not refine:
         start = start or Transform.linear(*grids, matched_centres(*(grid.upright() for grid in grids))).to(device)
@@ -98,8 +101,6 @@ def register(
     else:
         if given:
             check_plan(given, target)
-        else:
-            derive_plan(target, source, True, **choices)  # a misspelt choice is refused before any work
         starts = Starts.find(target, source, grids, start, search=given.search if given else True)
         if given:
             used, winner = given, best_start(target, source, starts, given)
@@ -115,7 +116,9 @@ def register(
     result = (found if found.is_linear else unfolded(found)).to("cpu")
     notes = [note for image in (*fixed_images, *moving_images) for note in image.notes]
     for scan, image in ((target, fixed_images[0]), (source, moving_images[0])):
-        notes += [f"{image.name}: {scan.missing} NaN or infinite voxels were left out"] * bool(scan.missing)
+        notes += [
+            f"{image.name}: {scan.missing} voxels are NaN, infinite or outside a channel, and were left out"
+        ] * bool(scan.missing)
     for note in notes:
         _log.warning(note)
     inputs = {
@@ -151,7 +154,7 @@ def _listed(source: Any) -> list[Any]:
 
 
 def _paths(source: Any) -> list[str]:
-    return [str(item) if isinstance(item, str | os.PathLike) else "(in memory)" for item in _listed(source)]
+    return [item.name if isinstance(item, Image) else name_of(item, "(in memory)") for item in _listed(source)]
 
 
 def _channels(source: Any, role: str) -> list[Image]:
@@ -170,7 +173,7 @@ def _check_pair(fixed: list[Image], moving: list[Image]) -> None:
             raise InputError(f"one of {fixed[0].name} and {image.name} is a single slice and the other a volume")
 
 
-def _initial(initial: Any, fixed: Grid, moving: Grid, kind: str) -> Transform:
+def _initial(initial: Any, fixed: Grid, moving: Grid) -> Transform:
     if isinstance(initial, Transform):
         start = dataclasses.replace(initial, fixed=fixed, moving=moving)
     elif isinstance(initial, str | os.PathLike):
@@ -180,6 +183,4 @@ def _initial(initial: Any, fixed: Grid, moving: Grid, kind: str) -> Transform:
     matrix = start.matrix
     if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or np.linalg.cond(matrix[:3, :3]) > 1e6:
         raise InputError("the initial transform must be an invertible 4×4 matrix")
-    if kind != "deformable" and not start.is_linear:
-        raise InputError(f"a {kind} registration cannot start from a displacement field")
     return start

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import rankreg
+from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, Warpable
@@ -91,6 +92,9 @@ class Registration:
     def save(self, folder: FilePath, moving_labels: Any = None, *, overwrite: bool = False) -> None:
         """Write all that `rankreg register` writes. Earlier results in `folder` are replaced only with `overwrite`."""
         labels = None if moving_labels is None else LabelMap.read(moving_labels)
+        if labels and len(labels.ids) > 1 and not labels.grid.matches(self.moving.grid):  # noqa: SIM102
+            if not Transform.linear(self.moving.grid, labels.grid).warp(labels).classes.any():
+                raise InputError(f"{labels.name}: its labels lie wholly outside {self.moving.name}; check its header")
         sources = [path for paths in self.inputs.values() for path in paths] + [labels and labels.name]
         with OutputFolder(folder, OUTPUTS, overwrite, sources).staged() as scratch:
             self.warped.save(scratch / "warped.nii.gz")
