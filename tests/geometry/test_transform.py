@@ -42,7 +42,7 @@ def test_points_go_where_itk_takes_them_and_back(known):
     points = [FIXED.TransformIndexToPhysicalPoint(index) for index in ((3, 4, 5), (20, 9, 2), (29, 25, 13))]
     there = transform(points * LPS)
     np.testing.assert_allclose(there * LPS, [truth.TransformPoint(point) for point in points], atol=1e-3)
-    np.testing.assert_allclose(transform.inverse()(there) * LPS, points, atol=0.3)  # a tenth of a voxel
+    np.testing.assert_allclose(transform.inverse()(there) * LPS, points, atol=0.02)
 
 
 def test_a_linear_transform_is_saved_for_itk(tmp_path):

@@ -7,7 +7,7 @@ from rankreg.ops import filters
 from rankreg.ops.correlation import LocalCorrelation
 from rankreg.ops.descent import adam_step, force
 from rankreg.ops.regularity import bending_energy, smallest_jacobian
-from rankreg.ops.sampling import compose, sample
+from rankreg.ops.sampling import compose, sample, scatter
 
 SHAPES = [(1, 9, 17), (5, 1, 8), (6, 7, 1), (2, 2, 2), (1, 70, 67), *np.random.default_rng(0).integers(3, 21, (5, 3))]
 pytestmark = pytest.mark.parametrize("shape", [tuple(int(side) for side in shape) for shape in SHAPES], ids=str)
@@ -55,6 +55,11 @@ def test_nearest_sampling_and_coverage(shape):
 @pytest.mark.parametrize("gradient", [True, False])
 def test_composition(shape, gradient):
     assert_same(compose, torch.randn(2, 3, *shape), torch.randn(2, 3, *shape), gradient=gradient)
+
+
+def test_scattering(shape):
+    inputs = torch.rand(2, 3, 4, 5, 11), 2 * torch.randn(2, 3, 4, 5, 11)
+    assert_same(lambda values, field: scatter(values, field, shape), *inputs, gradient=False)
 
 
 def test_separable_filters(shape):

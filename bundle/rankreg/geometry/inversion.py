@@ -5,11 +5,12 @@ import torch
 from torch import Tensor
 
 from rankreg.geometry.grid import Grid
-from rankreg.ops.sampling import compose, sample
+from rankreg.ops.sampling import compose, positions, sample, scatter
 
 _GROWTH_STEPS = 6
 _POLISH_STEPS = 8
 _DAMPING = 0.8
+_FIT_STEPS, _FIT_DAMPING = 8, 0.05
 
 
 def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
@@ -28,6 +29,25 @@ def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
         return inverse, wide
     fine = wide.resized(wide.shape_at(wide.spacing_mm / zoom))
     return _refined(_resampled(inverse, wide, fine), _resampled(field, grid, fine), 4), fine
+
+
+def fitted_to_round_trip(inverse_mm: Tensor, grid: Grid, forward_mm: Tensor, forward_grid: Grid) -> Tensor:
+    """Adjust a dense inverse (3, z, y, x) whose slices are too far apart to hold it.
+
+    Its readers interpolate between the slices, and exact values on them are then not the best ones. These are the
+    least-squares values that bring the voxels of `forward_grid` back to where they began.
+    """
+    inverse, forward = inverse_mm[None], forward_mm[None]
+    to_voxels, onward = (torch.from_numpy(m).to(forward) for m in (grid.inverse, grid.inverse @ forward_grid.affine))
+    reach = (to_voxels[:3, :3] @ forward.flatten(2)).view_as(forward)
+    reach += positions(None, (onward - torch.eye(4).to(onward))[None], forward_grid.shape, forward)
+    inside = sample(inverse[:, :1], reach, coverage=True)[:, 1:]
+    rate = 1 / (scatter(inside, reach, grid.shape) + _FIT_DAMPING)
+    velocity = torch.zeros_like(inverse)
+    for _ in range(_FIT_STEPS):
+        errors = sample(inverse, reach).add_(forward).mul_(inside)
+        inverse -= velocity.mul_(0.55).addcmul_(scatter(errors, reach, grid.shape), rate, value=1.9)
+    return inverse[0]
 
 
 def _outward_reach(field: Tensor) -> np.ndarray:

@@ -11,10 +11,11 @@ from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import background_of
-from rankreg.geometry.inversion import invert
+from rankreg.geometry.inversion import fitted_to_round_trip, invert
 from rankreg.io import files
 from rankreg.ops.sampling import sample, voxel_indices
 
+_POINT_STEPS = 5
 Warpable = TypeVar("Warpable", Image, LabelMap)
 
 
@@ -46,6 +47,7 @@ class Transform:
     matrix: np.ndarray
     field: Tensor
     field_grid: Grid
+    inverse_of: "Transform | None" = dataclasses.field(default=None, repr=False)
 
     @classmethod
     def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> "Transform":
@@ -82,6 +84,13 @@ class Transform:
     def __call__(self, points_mm: np.ndarray) -> np.ndarray:
         """Where points (n, 3) of the fixed image lie in the moving image."""
         points = np.asarray(points_mm, np.float64).reshape(-1, 3)
+        aim = points
+        for _ in range(_POINT_STEPS if self.inverse_of else 0):  # an inverse's field is only good to its own nodes
+            aim = aim + 0.7 * (points - self.inverse().interpolated(self.interpolated(aim)))
+        return self.interpolated(aim)
+
+    def interpolated(self, points: np.ndarray) -> np.ndarray:
+        """The map at points (n, 3), from this transform's own field."""
         index = points @ self.field_grid.inverse[:3, :3].T + self.field_grid.inverse[:3, 3]
         where = torch.from_numpy(index.T).to(self.field).reshape(1, 3, -1, 1, 1)
         offsets = sample(self.field, where - voxel_indices(where.shape[2:], where))[0, :, :, 0, 0].T.cpu().numpy()
@@ -100,6 +109,8 @@ class Transform:
         to_field = as_batch(self.field_grid.inverse @ self.fixed.affine, self.field)
         offsets = sample(turned(self.field, self.matrix @ self.field_grid.affine), None, to_field, self.fixed.shape)[0]
         _add_linear(offsets, (self.matrix - np.eye(4)) @ self.fixed.affine)
+        if self.inverse_of and self.fixed.spacing_mm.max() > 0.75 * self.inverse_of.field_grid.spacing_mm.max():
+            return fitted_to_round_trip(offsets, self.fixed, self.inverse_of.displacement_mm(), self.inverse_of.fixed)
         return offsets
 
     def pull(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
@@ -119,11 +130,13 @@ class Transform:
 
     def inverse(self) -> "Transform":
         """The map from the moving image back to the fixed one."""
+        if self.inverse_of:
+            return dataclasses.replace(self.inverse_of, fixed=self.moving, moving=self.fixed)
         matrix = np.linalg.inv(self.matrix)
         if self.is_linear:
             return Transform.linear(self.moving, self.fixed, matrix)
         field, grid = invert(self.field, self.field_grid, self.fixed.voxels)
-        return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine))
+        return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine), self)
 
     def save(self, path: files.FilePath) -> None:
         """Write the whole map as a field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""

@@ -67,6 +67,15 @@ def compose(outer: Tensor, inner: Tensor) -> Tensor:
     return inner + sample(outer, inner)
 
 
+def scatter(values: Tensor, field: Tensor, shape: Sequence[int]) -> Tensor:
+    """The transpose of `sample`: share each value among the voxels, of a source of `shape`, that it would be read from."""
+    source = values.new_zeros(*values.shape[:2], *shape)
+    if not fused(values):
+        return torch.func.vjp(lambda source: sample_torch(source, field), source)[1](values)[0]
+    _scatter(values, field, source)
+    return source
+
+
 def voxel_indices(shape: Sequence[int], like: Tensor) -> Tensor:
     """Each voxel's own index, as (1, 3, z, i)."""
     axes = [torch.arange(size, dtype=like.dtype, device=like.device) for size in shape]
@@ -139,8 +148,7 @@ class _Sample(torch.autograd.Function):
         source, field = ctx.saved_tensors
         to_source = to_field = None
         if ctx.needs_input_grad[0]:
-            to_source = source.new_zeros(source.shape)
-            _scatter(upstream, field, to_source)
+            to_source = scatter(upstream, field, source.shape[2:])
         if ctx.needs_input_grad[1]:
             to_field = field.new_empty(field.shape)
             _field_gradient(_paired(source), field, upstream, to_field)

@@ -32,7 +32,8 @@ _FINE = Level(1, 5, 0.42, {"correlation": 1}, radius_vox=0.6, blur_vox=0.4, forc
 _FIRST_SIDE = 20  # voxels across the first deformable level; coarser levels match the wrong structures
 _LARGEST_ZOOM = 1.9  # from one level to the next
 _LINEAR_VOXELS = 3e5  # are plenty for twelve parameters
-_SIGNED = 0.3
+_SIGNED, _FLOOR = 0.3, 8e-4
+_NOISE_RADIUS, _NOISE_FLOOR, _NOISE_BLUR, _NOISE_STIFFNESS = 2.1, 0.15, 1.15, 0.87  # how each grows with the noise
 _ACROSS_CONTRASTS = {"mi": 0.3}
 _ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
 
@@ -97,11 +98,11 @@ def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, p
             kind,
             spacing_mm=spacing_mm,
             iterations=max(round(kind.iterations * effort * min(2.5e5 / voxels, 1) ** 0.3), 2),
-            radius_vox=round(radius_vox * (1 + 2.1 * left), 1),
-            floor=round(8e-4 + 0.15 * left**2, 5),
-            blur_vox=round(math.hypot(kind.blur_vox, 1.15 * left), 2),
+            radius_vox=round(radius_vox * (1 + _NOISE_RADIUS * left), 1),
+            floor=round(_FLOOR + _NOISE_FLOOR * left**2, 5),
+            blur_vox=round(math.hypot(kind.blur_vox, _NOISE_BLUR * left), 2),
             field_spacing_vox=preset.field_spacing_vox,
-            field_sigma_vox=round(kind.field_sigma_vox * (1 + 0.87 * left), 2),
+            field_sigma_vox=round(kind.field_sigma_vox * (1 + _NOISE_STIFFNESS * left), 2),
         )
         levels.append(level)
     return levels

@@ -16,7 +16,6 @@ from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
 
 _PLAUSIBLE = 0.42  # of the best start's score
 _CLEAR_POLARITY, _SAME_POLARITY = 0.45, 0.6
-_TRUST = 1.12  # a found start must score this many times a trusted one
 
 
 def choose_plan(fixed: Scan, moving: Scan, starts: Starts, plan_for: Callable[[bool], Plan]) -> tuple[Plan, Transform]:
@@ -50,9 +49,8 @@ def best_start(fixed: Scan, moving: Scan, starts: Starts, plan: Plan) -> Transfo
         entrants = optimise(fixed, moving, starts.trusted + starts.found, plan.linear[:1], _linear_rule(plan))
     if len(entrants) == 1:
         return entrants[0]
-    scores = np.array([fit.score(plan.same_contrast) for fit in Judge(fixed, moving, starts.spacing_mm / 2)(entrants)])
-    scores[: len(starts.trusted)] *= _TRUST
-    return entrants[scores.argmax()]
+    fits = Judge(fixed, moving, starts.spacing_mm / 2)(entrants)
+    return entrants[starts.merits(entrants, fits, plan.same_contrast).argmax()]
 
 
 def finish(fixed: Scan, moving: Scan, winner: Transform, starts: Starts, plan: Plan) -> Transform:

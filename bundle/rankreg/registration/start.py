@@ -15,7 +15,7 @@ SEARCH_SIDE = 14  # voxels across the smaller scan while starts are compared
 _LARGEST_SEARCH_SIDE = 48  # and across the larger one, at most
 _APART_VOX = 0.8  # starts nearer than this lead to the same result
 _MOST_FOUND, _WORTH_KEEPING = 3, 0.7  # of the best placement's score
-_WORTH_RACING = 1.1  # times the best trusted start's score
+_TRUST, _SHIFT_COST, _FAR_SHIFT = 1.12, 2.2, 0.3  # shifts are shares of the larger scan's extent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +40,25 @@ class Starts:
         spacing_mm = coarse_spacing(fixed.grid, moving.grid)
         return cls(trusted, found, fixed.grid, spacing_mm, Judge(fixed, moving, spacing_mm)(trusted + found))
 
+    def merits(self, transforms: Sequence[Transform], fits: Sequence[Fit], signed: bool) -> np.ndarray:
+        """The scores of the trusted starts and then of others, which must do clearly better to win.
+
+        Scans of one size are usually framed alike, so the more one of them is shifted, the more it must gain. Otherwise
+        a crop about a kidney would be aligned by the corner of the liver in it.
+        """
+        smaller, larger = sorted(grid.mean_of(grid.extent_mm) for grid in (self.grid, self.trusted[0].moving))
+        centres = np.array([transform.matrix[:3] @ [*self.grid.centre_mm, 1] for transform in transforms])
+        count = len(self.trusted)
+        shifts = np.linalg.norm(centres[count:, None] - centres[:count], axis=2).min(1) / larger
+        scores = np.array([fit.score(signed) for fit in fits])
+        scores[count:] /= _TRUST * (1 + _SHIFT_COST * np.minimum(shifts, _FAR_SHIFT) * smaller / larger)
+        return scores
+
     def contenders(self, signed: bool) -> list[Transform]:
         """The found starts that could beat the trusted ones. Most pairs that start well have none."""
-        scores = [fit.score(signed) for fit in self.fits]
-        bar = _WORTH_RACING * max(scores[: len(self.trusted)])
-        good = [start for start, score in zip(self.found, scores[len(self.trusted) :], strict=True) if score > bar]
-        return self.with_distinct(good)[len(self.trusted) :]
+        count, merits = len(self.trusted), self.merits(self.trusted + self.found, self.fits, signed)
+        good = [start for start, merit in zip(self.found, merits[count:], strict=True) if merit > merits[:count].max()]
+        return self.with_distinct(good)[count:]
 
     def with_distinct(self, others: Sequence[Transform]) -> list[Transform]:
         """The trusted starts, and those of `others` that lie apart from them and from each other."""

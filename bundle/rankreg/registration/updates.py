@@ -19,7 +19,7 @@ _EYE = np.eye(4)
 _LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force
 _STRAIN_RATE = 0.6
 _DECAYS = 0.8, 0.98  # Adam's
-_LAST_STEP = 0.65  # of the first
+_LAST_STEP = 0.8  # of the first
 _WEAK_FORCE = 0.1  # of the level's root mean square force; weaker ones are not scaled up to a full step
 _NO_FORCE = 0.05  # on the scale of correlation; without it, steps would rattle about an exact match
 

@@ -175,7 +175,7 @@ def _check_pair(fixed: list[Image], moving: list[Image]) -> None:
 
 def _initial(initial: Any, fixed: Grid, moving: Grid) -> Transform:
     if isinstance(initial, Transform):
-        start = dataclasses.replace(initial, fixed=fixed, moving=moving)
+        start = dataclasses.replace(initial, fixed=fixed, moving=moving, inverse_of=None)
     elif isinstance(initial, str | os.PathLike):
         start = Transform.linear(fixed, moving) if initial == "identity" else Transform.read(initial, fixed, moving)
     else:
