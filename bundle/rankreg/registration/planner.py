@@ -24,16 +24,16 @@ PRESETS = {"fast": _Preset(0.7, 1.4, 1e6, 2), "default": _Preset(1, 1, 6e6, 2), 
 
 # The four kinds of level, for clean images, at a spacing yet to be set. Smoothing relaxes from coarse to fine. MIND
 # pays for its three channels at the middle scales only.
-_RACE = Level(1, 10, 0.65, {"correlation": 1}, radius_vox=2.9, blur_vox=0.2, force_sigma_vox=3.4, field_sigma_vox=2.0)
-_COARSE = Level(1, 12, 0.48, {"correlation": 1, "mind": 1.2}, blur_vox=0.2, force_sigma_vox=2.2, field_sigma_vox=1.1)
-_MIDDLE = Level(1, 10, 0.5, {"correlation": 1, "mind": 1.8}, blur_vox=0.25, force_sigma_vox=2.3, field_sigma_vox=0.4)
-_FINE = Level(1, 5, 0.42, {"correlation": 1}, radius_vox=0.6, blur_vox=0.4, force_sigma_vox=1.4, field_sigma_vox=0.5)
+_RACE = Level(1, 10, 0.65, {"correlation": 1}, radius_vox=2.9, blur_vox=0.2, force_sigma_vox=3.8, field_sigma_vox=1.6)
+_COARSE = Level(1, 12, 0.62, {"correlation": 1, "mind": 1.2}, blur_vox=0.2, force_sigma_vox=2.4, field_sigma_vox=1.0)
+_MIDDLE = Level(1, 10, 0.56, {"correlation": 1, "mind": 1.8}, blur_vox=0.25, force_sigma_vox=2.3, field_sigma_vox=0.4)
+_FINE = Level(1, 7, 0.45, {"correlation": 1}, radius_vox=0.6, blur_vox=0.35, force_sigma_vox=1.5, field_sigma_vox=0.5)
 
 _FIRST_SIDE = 20  # voxels across the first deformable level; coarser levels match the wrong structures
 _LARGEST_ZOOM = 1.9  # from one level to the next
 _LINEAR_VOXELS = 3e5  # are plenty for twelve parameters
-_SIGNED, _FLOOR = 0.3, 8e-4
-_NOISE_RADIUS, _NOISE_FLOOR, _NOISE_BLUR, _NOISE_STIFFNESS = 2.1, 0.15, 1.15, 0.87  # how each grows with the noise
+_SIGNED, _FLOOR = 0.3, 6e-4
+_NOISE_RADIUS, _NOISE_FLOOR, _NOISE_BLUR, _NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87  # how each grows with the noise
 _ACROSS_CONTRASTS = {"mi": 0.3}
 _ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
 
