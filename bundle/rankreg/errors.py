@@ -1,11 +1,17 @@
 """The one error that blames the input, and wording shared by its messages."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """A file, option or setting that cannot be used. Commands print its message and exit with status 2."""
+
+
+def is_number(value: object) -> bool:
+    """NumPy's numbers count. True and False do not: they are what an option with no value becomes."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -10,7 +10,7 @@ from rankreg.ops.sampling import compose, positions, sample, scatter
 _GROWTH_STEPS = 6
 _POLISH_STEPS = 8
 _DAMPING = 0.8
-_FIT_STEPS, _FIT_DAMPING = 8, 0.05
+_FIT_STEPS, _FIT_DAMPING, _GOOD_ENOUGH_VOX = 24, 0.05, 0.07
 
 
 def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
@@ -42,11 +42,15 @@ def fitted_to_round_trip(inverse_mm: Tensor, grid: Grid, forward_mm: Tensor, for
     reach = (to_voxels[:3, :3] @ forward.flatten(2)).view_as(forward)
     reach += positions(None, (onward - torch.eye(4).to(onward))[None], forward_grid.shape, forward)
     inside = sample(inverse[:, :1], reach, coverage=True)[:, 1:]
+    per_mm = torch.from_numpy(forward_grid.inverse[:3, :3]).to(forward)
     rate = 1 / (scatter(inside, reach, grid.shape) + _FIT_DAMPING)
     velocity = torch.zeros_like(inverse)
     for _ in range(_FIT_STEPS):
         errors = sample(inverse, reach).add_(forward).mul_(inside)
-        inverse -= velocity.mul_(0.55).addcmul_(scatter(errors, reach, grid.shape), rate, value=1.9)
+        some_errors_vox = (per_mm @ errors[0].flatten(1)[:, ::37]).square().sum(0).sqrt()
+        if some_errors_vox.sum() <= _GOOD_ENOUGH_VOX * inside.flatten()[::37].sum():
+            break
+        inverse -= velocity.mul_(0.7).addcmul_(scatter(errors, reach, grid.shape), rate, value=1.9)
     return inverse[0]
 
 

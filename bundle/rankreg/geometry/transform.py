@@ -109,7 +109,7 @@ class Transform:
         to_field = as_batch(self.field_grid.inverse @ self.fixed.affine, self.field)
         offsets = sample(turned(self.field, self.matrix @ self.field_grid.affine), None, to_field, self.fixed.shape)[0]
         _add_linear(offsets, (self.matrix - np.eye(4)) @ self.fixed.affine)
-        if self.inverse_of and self.fixed.spacing_mm.max() > 0.75 * self.inverse_of.field_grid.spacing_mm.max():
+        if self.inverse_of and self.fixed.spacing_mm.max() > 0.45 * self.inverse_of.field_grid.spacing_mm.max():
             return fitted_to_round_trip(offsets, self.fixed, self.inverse_of.displacement_mm(), self.inverse_of.fixed)
         return offsets
 

@@ -28,7 +28,7 @@ def from_nibabel(image: Any, name: str, vectors: bool = False) -> Volume:
     affine, notes = _placement(image, name)
     array = np.asanyarray(image.dataobj).T.reshape(-1, *(*size, 1)[2::-1])
     if vectors and image.header["intent_code"] == _RAS_VECTORS:
-        array = array * np.float32([-1, -1, 1])[: len(array), None, None, None]  # to LPS, as ITK reads it
+        array = array * np.array([-1, -1, 1], np.float32)[: len(array), None, None, None]  # to LPS, as ITK reads it
     return Volume(array, affine, size[4] if vectors else min(len(size), 3), notes)
 
 

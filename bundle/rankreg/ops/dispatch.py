@@ -22,7 +22,7 @@ _torch_only = contextvars.ContextVar("torch_only", default=False)
 np.empty(31 * 2**20, np.uint8)
 
 _budget = threading.local()
-helper = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+helper: Callable[..., Any] = numba.njit(forceinline=True, error_model="numpy")
 
 
 def fused(tensor: Tensor) -> bool:
@@ -69,7 +69,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @helper
-def unravel(job: int, middle: int, last: int) -> tuple[int, int, int]:
+def unravel(job: int, middle: int, last: int) -> tuple[Any, Any, Any]:
     """A `prange` counter as three indices. Unsigned 32-bit division is the cheap kind, and rows are short."""
     rest = np.uint32(job) // np.uint32(last)
     first = np.uint32(rest) // np.uint32(middle)

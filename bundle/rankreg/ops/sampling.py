@@ -68,7 +68,7 @@ def compose(outer: Tensor, inner: Tensor) -> Tensor:
 
 
 def scatter(values: Tensor, field: Tensor, shape: Sequence[int]) -> Tensor:
-    """The transpose of `sample`: share each value among the voxels, of a source of `shape`, that it would be read from."""
+    """The transpose of `sample`: share each value among the voxels of `shape` that it would be read from."""
     source = values.new_zeros(*values.shape[:2], *shape)
     if not fused(values):
         return torch.func.vjp(lambda source: sample_torch(source, field), source)[1](values)[0]

@@ -126,9 +126,9 @@ def _filter(source: Any, z0: Any, wz: Any, y0: Any, wy: Any, x0: Any, wx: Any, t
                 for block in range(len(x0)):
                     s0 = s1 = s2 = s3 = splat(0)
                     for k in range(wx.shape[1]):
-                        weights, i = load_whole(wx, (block, k, 0)), np.uint64(x0[block] + k)
-                        s0, s1 = s0 + weights * lines[0, i], s1 + weights * lines[1, i]
-                        s2, s3 = s2 + weights * lines[2, i], s3 + weights * lines[3, i]
+                        weights, tap = load_whole(wx, (block, k, 0)), np.uint64(x0[block] + k)
+                        s0, s1 = s0 + weights * lines[0, tap], s1 + weights * lines[1, tap]
+                        s2, s3 = s2 + weights * lines[2, tap], s3 + weights * lines[3, tap]
                     store(out, (b, c, z, r0, block * WIDTH), s0)
                     store(out, (b, c, z, r1, block * WIDTH), s1)
                     store(out, (b, c, z, r2, block * WIDTH), s2)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rankreg import losses
-from rankreg.errors import InputError, unknown
+from rankreg.errors import InputError, is_number, unknown
 from rankreg.io.files import FilePath
 
 KINDS = ("rigid", "affine", "deformable")
@@ -37,7 +37,7 @@ class Level:
             raise unknown("metric", name, METRICS)
         for name, value in (vars(self) | dict(self.metrics)).items():
             low, high = _BOUNDS.get(name, (0, 100))
-            if name != "metrics" and (type(value) not in (int, float) or not low <= value <= high):
+            if name != "metrics" and not (is_number(value) and low <= value <= high):
                 raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
         if self.iterations % 1:
             raise InputError(f"iterations must be a whole number, not {self.iterations}")

@@ -11,7 +11,7 @@ import torch
 from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser, run
 
-from rankreg.errors import InputError, unknown, users_error
+from rankreg.errors import InputError, is_number, unknown, users_error
 
 
 def _typed_options() -> dict[str, str]:
@@ -65,7 +65,7 @@ def flag(name: str, value: Any) -> bool:
 
 def number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> Any:
     """A finite number above zero or, if `zero`, at least zero."""
-    numeric = type(value) in ((int,) if whole else (int, float)) and math.isfinite(value)
+    numeric = is_number(value) and math.isfinite(value) and (isinstance(value, int) or not whole)
     if not numeric or value < 0 or (value == 0 and not zero):
         raise InputError(f"{name} must be a {'whole ' * whole}number {'from' if zero else 'above'} 0, not {value!r}")
     return value
