@@ -33,7 +33,7 @@ print(time.perf_counter() - began)
 
 
 def middle_slice(folder, name):
-    image, labels = (sitk.ReadImage(folder / kind / name) for kind in ("images", "labels"))
+    image, labels = sitk.ReadImage(folder / "images" / name), sitk.ReadImage(folder / "labels" / name, sitk.sitkUInt8)
     plane = int(np.median(np.nonzero(array(labels))[0]))
     slices = [sitk.GetImageFromArray(array(volume)[plane]) for volume in (image, labels)]
     for each in slices:

@@ -14,7 +14,8 @@ class Conv(nn.Conv3d):
     def forward(self, volume: Tensor) -> Tensor:
         if len(volume) == 1 and volume.is_cpu and not self.training and torch.backends.mkldnn.is_available():
             # For one small volume torch would choose a kernel that is several times slower.
-            return torch.mkldnn_convolution(volume, self.weight, self.bias, self.padding, self.stride, self.dilation, 1)
+            padding = [size // 2 for size in self.kernel_size]
+            return torch.mkldnn_convolution(volume, self.weight, self.bias, padding, self.stride, self.dilation, 1)
         return super().forward(volume)
 
 

@@ -24,8 +24,8 @@ from rankreg.registration.learned import predict
 from rankreg.registration.plan import Plan
 from rankreg.registration.planner import check_choices, check_plan, derive_plan
 from rankreg.registration.scan import Scan
-from rankreg.registration.solve import best_start, choose_plan, finish, finish_with_network
-from rankreg.registration.start import Starts, matched_centres
+from rankreg.registration.solve import solve
+from rankreg.registration.start import matched_centres
 from rankreg.registration.unfold import unfolded
 from rankreg.workflows.result import OUTPUTS, Registration
 
@@ -86,55 +86,29 @@ def register(
 
     fixed_images, moving_images = _channels(fixed, "fixed"), _channels(moving, "moving")
     _check_pair(fixed_images, moving_images)
-    target, source = (
-        _scan(fixed_images, fixed_mask, "fixed", device),
-        _scan(moving_images, moving_mask, "moving", device),
-    )
+    scans = _scan(fixed_images, fixed_mask, "fixed", device), _scan(moving_images, moving_mask, "moving", device)
     grids = fixed_images[0].grid, moving_images[0].grid
     start = None if initial is None else _initial(initial, *grids).to(device)
     if start and not start.is_linear and (network is not None or kind != "deformable"):
         raise InputError(f"{'a model' if network else f'a {kind} run'} cannot start from a displacement field")
 
     if network is not None and not refine:
-        start = start or Transform.linear(*grids, matched_centres(*(grid.upright() for grid in grids))).to(device)
-        used, found = None, predict(target, source, start, network)
+        start = start or Transform.linear(*grids, matched_centres(*(grid.upright() for grid in grids)))
+        found, used = predict(*scans, start, network), None
     else:
         if given:
-            check_plan(given, target)
-        starts = Starts.find(target, source, grids, start, search=given.search if given else True)
-        if given:
-            used, winner = given, best_start(target, source, starts, given)
-        else:
-            used, winner = choose_plan(
-                target, source, starts, functools.partial(derive_plan, target, source, **choices)
-            )
-        if network is None:
-            found = finish(target, source, winner, starts, used)
-        else:
-            found = finish_with_network(target, source, winner, used, network)
-
+            check_plan(given, scans[0])
+        found, used = solve(*scans, grids, given or functools.partial(derive_plan, *scans, **choices), start, network)
     result = (found if found.is_linear else unfolded(found)).to("cpu")
-    notes = [note for image in (*fixed_images, *moving_images) for note in image.notes]
-    for scan, image in ((target, fixed_images[0]), (source, moving_images[0])):
-        notes += [
-            f"{image.name}: {scan.missing} voxels are NaN, infinite or outside a channel, and were left out"
-        ] * bool(scan.missing)
+
+    notes = (*_notes(fixed_images, scans[0]), *_notes(moving_images, scans[1]))
     for note in notes:
         _log.warning(note)
-    inputs = {
-        "fixed": _paths(fixed),
-        "moving": _paths(moving),
-        **{name: _paths(value) for name, value in (("model", model), ("initial", initial)) if value is not None},
-        **{
-            name: _paths(mask)
-            for name, mask in (("fixed_mask", fixed_mask), ("moving_mask", moving_mask))
-            if mask is not None
-        },
-    }
+    sources = {"model": model, "initial": initial, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
+    sources = {"fixed": fixed, "moving": moving, **sources}
+    inputs = {name: _paths(source) for name, source in sources.items() if source is not None}
     seconds = time.perf_counter() - began
-    return Registration(
-        result, used, fixed_images[0], moving_images[0], (target, source), inputs, tuple(notes), seconds
-    )
+    return Registration(result, used, fixed_images[0], moving_images[0], scans, inputs, notes, seconds)
 
 
 def register_to_folder(
@@ -163,6 +137,15 @@ def _channels(source: Any, role: str) -> list[Image]:
 
 def _scan(images: list[Image], mask: Any, role: str, device: torch.device) -> Scan:
     return Scan.of(images, None if mask is None else Image.read(mask, f"{role} mask"), device)
+
+
+def _notes(images: list[Image], scan: Scan) -> list[str]:
+    notes = [note for image in images for note in image.notes]
+    if scan.missing:
+        notes.append(
+            f"{images[0].name}: {scan.missing} voxels are NaN, infinite or outside a channel; they are left out"
+        )
+    return notes
 
 
 def _check_pair(fixed: list[Image], moving: list[Image]) -> None:
