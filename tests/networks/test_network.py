@@ -65,3 +65,15 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, change, message):
     torch.save(network.state_dict() | {"settings": change}, tmp_path / "model.pt")
     with pytest.raises(InputError, match=message):
         load_network(tmp_path / "model.pt")
+
+
+def test_bfloat16_training_keeps_the_field_in_float32(monkeypatch):
+    network, pairs = shaken(RegistrationNet((8, 12, 12), 1.0)), torch.rand(2, 2, 8, 12, 12)
+    fields = []
+    for has_bfloat16 in (False, True):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=has_bfloat16: answer)
+        fields.append(network.stages(pairs))
+    RegistrationLoss(LowRankLoss(), 0.1, 2.5)(fields[1], {"image": pairs, "inside": torch.ones_like(pairs)}).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    assert fields[1][-1].dtype == torch.float32
+    assert 0 < (fields[1][-1] - fields[0][-1]).norm() < 0.1 * fields[0][-1].norm()
