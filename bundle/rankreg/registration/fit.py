@@ -46,7 +46,7 @@ class Judge:
     def __call__(self, transforms: Sequence[Transform]) -> list[Fit]:
         warped = torch.cat([transform.pull(self.source, self.moving.grid, self.fixed.grid) for transform in transforms])
         r = self.correlation(warped[:, :1])[:, 0]
-        weight = self.weight * (warped[:, 1] if warped.shape[1] == 2 else warped[:, 1] * warped[:, 2])
+        weight = self.weight * warped[:, 1:].prod(1)  # the coverage, and the moving mask if there is one
         weighted = weight * r
         sums = torch.stack([part.sum((1, 2, 3)) for part in (weight, weighted, weighted * r, weighted * r.abs())], 1)
         return [

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 import rankreg
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
@@ -72,10 +74,13 @@ class Registration:
         spacing_mm = max(coarse_spacing(fixed.grid, moving.grid) / 3, fixed.grid.mean_of(fixed.grid.spacing_mm))
         return Judge(fixed, moving, spacing_mm)([self._before, self.transform])
 
+    @functools.cached_property
+    def _jacobian(self) -> Tensor:
+        return jacobian_determinant(self.transform)
+
     def summary(self) -> dict[str, Any]:
         """What result.json holds."""
         before, after = self._fits
-        jacobian = jacobian_determinant(self.transform)
         return {
             "format": 1,
             "rankreg": rankreg.__version__,
@@ -83,7 +88,7 @@ class Registration:
             "seconds": round(self.seconds, 3),
             "correlation": {"before": round(self._correlation(before), 4), "after": round(self.correlation, 4)},
             "overlap": round(after.overlap, 4),
-            "jacobian": {"min": round(float(jacobian.min()), 4), "max": round(float(jacobian.max()), 4)},
+            "jacobian": {"min": round(float(self._jacobian.min()), 4), "max": round(float(self._jacobian.max()), 4)},
             "missing_voxels": {"fixed": self.scans[0].missing, "moving": self.scans[1].missing},
             "notes": self.notes,
             "plan": self.plan and self.plan.as_dict(),
@@ -118,7 +123,6 @@ class Registration:
             "Overlap": f"{summary['overlap']:.0%} of the fixed image, weighted towards its middle",
             "Volume ratio": "{min:.2f} to {max:.2f}".format(**summary["jacobian"]),
         }
-        jacobian = jacobian_determinant(self.transform)
-        page = registration_page(*self.scans, self._before, self.transform, jacobian, labels, facts, self.notes)
+        page = registration_page(*self.scans, self._before, self.transform, self._jacobian, labels, facts, self.notes)
         (folder / "report.html").write_text(page, "utf-8", "replace")
         (folder / "result.json").write_text(json.dumps(summary, indent=2) + "\n")
