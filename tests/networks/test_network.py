@@ -38,7 +38,7 @@ def test_a_pair_gets_the_same_field_alone_as_in_a_batch():
 def test_a_training_step_stays_on_its_device(similarity):
     """Tensors on the meta device hold no values, so a copy to the host or a stray CPU tensor would raise."""
     network, image = RegistrationNet((12, 16, 20), 1.0).to("meta"), torch.empty(2, 2, 12, 16, 20, device="meta")
-    RegistrationLoss(similarity(), 1.0)(network.stages(image), {"image": image, "inside": image}).backward()
+    RegistrationLoss(similarity(), 1.0)(network(image, stages=True), {"image": image, "inside": image}).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
@@ -72,7 +72,7 @@ def test_bfloat16_training_keeps_the_field_in_float32(monkeypatch):
     fields = []
     for has_bfloat16 in (False, True):
         monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=has_bfloat16: answer)
-        fields.append(network.stages(pairs))
+        fields.append(network(pairs, stages=True))
     RegistrationLoss(LowRankLoss(), 0.1, 2.5)(fields[1], {"image": pairs, "inside": torch.ones_like(pairs)}).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     assert fields[1][-1].dtype == torch.float32

@@ -10,6 +10,7 @@ import numpy as np
 
 from rankreg.io.volume import Volume
 
+Box = tuple[slice, ...]
 _REVERSED = [2, 1, 0, 3]  # files count (i, j, k); arrays count (z, y, x)
 
 
@@ -80,6 +81,31 @@ class Grid:
     def spans(self) -> np.ndarray:
         """Which axes have more than one voxel."""
         return np.greater(self.shape, 1)
+
+    @property
+    def slice_axis(self) -> int:
+        """The axis across the slices: one of a single voxel, or else the coarsest, and the first of equals."""
+        return int(np.argmax(np.where(self.spans, (self.spacing_mm / self.spacing_mm.max()).round(3), np.inf)))
+
+    def slices_first(self) -> "Grid":
+        """The same voxels, with `slice_axis` first."""
+        order = sorted(range(3), key=lambda axis: axis != self.slice_axis)
+        return Grid(tuple(self.shape[axis] for axis in order), self.affine[:, [*order, 3]])
+
+    def cropped(self, box: Box) -> "Grid":
+        affine = self.affine.copy()
+        affine[:, 3] = self.affine @ [*(part.start for part in box), 1]
+        return Grid(tuple(part.stop - part.start for part in box), affine)
+
+    def box(self, first: Sequence[float] | np.ndarray, last: Sequence[float] | np.ndarray) -> Box:
+        """The voxels from one index to another, rounded outwards and kept within the grid. It is never empty."""
+        ends = np.clip([np.floor(first), np.ceil(last)], 0, np.subtract(self.shape, 1)).astype(int)
+        return tuple(slice(low, high + 1) for low, high in ends.T.tolist())
+
+    def box_about(self, mask: np.ndarray, margin_vox: float | np.ndarray = 0) -> Box:
+        """The box about the true voxels of a mask, of which there must be one."""
+        ends = np.array([np.flatnonzero(mask.any(tuple({0, 1, 2} - {axis})))[[0, -1]] for axis in range(3)])
+        return self.box(ends[:, 0] - margin_vox, ends[:, 1] + margin_vox)
 
     def mean_of(self, per_axis: np.ndarray) -> float:
         """The geometric mean over the axes that have more than one voxel."""

@@ -1,6 +1,7 @@
 """Images and label maps. The type picks the interpolation."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 
 from rankreg.errors import InputError
-from rankreg.geometry.grid import Grid
+from rankreg.geometry.grid import Box, Grid
 from rankreg.io.files import FilePath, name_of, read_volume, write_volume
+from rankreg.io.volume import Volume
 
 MAX_LABELS = 4096
 
@@ -47,13 +49,17 @@ class LabelMap:
     ids: np.ndarray
     grid: Grid
     name: str = "labels"
+    names: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of the structures, by id, where known
 
     @classmethod
     def read(cls, source: Any, role: str = "labels") -> "LabelMap":
         if isinstance(source, cls):
             return source
-        volume = read_volume(source, role)
-        return cls.from_array(volume.array[0], Grid.of(volume), name_of(source, role))
+        return cls.of(read_volume(source, role), name_of(source, role))
+
+    @classmethod
+    def of(cls, volume: Volume, name: str) -> "LabelMap":
+        return dataclasses.replace(cls.from_array(volume.array[0], Grid.of(volume), name), names=volume.names)
 
     @classmethod
     def from_array(cls, labels: np.ndarray, grid: Grid, name: str = "labels") -> "LabelMap":
@@ -77,5 +83,12 @@ class LabelMap:
         """The labels, in the smallest unsigned type that holds them."""
         return self.ids.astype(np.min_scalar_type(self.ids[-1]))[self.classes.cpu().numpy()]
 
+    def one_hot(self, ids: np.ndarray, box: Box = ()) -> Tensor:
+        """A channel for each of `ids`, as (1, id, z, y, x). Ids that this map lacks give empty channels."""
+        places = np.where(np.isin(ids, self.ids), np.searchsorted(self.ids, ids), -1)
+        return (self.classes[box] == torch.from_numpy(places).to(self.classes).view(-1, 1, 1, 1))[None].float()
+
     def save(self, path: FilePath) -> None:
-        write_volume(path, self.grid.volume(self.array[None]))
+        """Write an image file. One that ends in `.seg.nrrd` is a 3D Slicer segmentation, and keeps the names."""
+        names = {label: self.names.get(label, f"Label {label}") for label in self.ids[1:].tolist()}
+        write_volume(path, dataclasses.replace(self.grid.volume(self.array[None]), names=names))

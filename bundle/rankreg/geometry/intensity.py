@@ -3,6 +3,8 @@
 import numpy as np
 from torch import Tensor
 
+from rankreg.ops import filters
+
 _SAMPLE = 16384  # voxels that a quantile is taken from
 _BELOW_AIR_HU = -1100
 _PICKS = np.arange(_SAMPLE) + np.arange(_SAMPLE) * 0.6180339887498949 % 1  # never in step with an image's rows
@@ -49,6 +51,13 @@ def normalised(values: Tensor, bounds: tuple[float, float] | None = None) -> Ten
     """The useful range scaled to [0, 1] and clipped. Missing voxels become 0."""
     low, high = bounds or useful_range(values)
     return (values - low).div_(high - low or 1.0).nan_to_num_(0, 0, 0).clamp_(0, 1)
+
+
+def levelled(volumes: Tensor, sigma_vox: tuple[float, ...], flat: float) -> Tensor:
+    """Each channel less its local mean and over its local spread. A variance below `flat` is not amplified."""
+    local_mean = filters.gaussian(tuple(volumes.shape[2:]), sigma_vox)
+    detail = volumes - local_mean(volumes)
+    return detail * (local_mean(detail.square()) + flat).rsqrt()
 
 
 def background_of(values: Tensor) -> float:

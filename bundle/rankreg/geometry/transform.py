@@ -13,7 +13,7 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import background_of
 from rankreg.geometry.inversion import fitted_to_round_trip, invert
 from rankreg.io import files
-from rankreg.ops.sampling import sample, voxel_indices
+from rankreg.ops.sampling import positions, sample, voxel_indices
 
 _POINT_STEPS = 5
 Warpable = TypeVar("Warpable", Image, LabelMap)
@@ -118,6 +118,16 @@ class Transform:
         field = None if self.is_linear else self.field_on(target).to(volume.device)
         matrix = as_batch(source.inverse @ self.matrix @ target.affine, volume)
         return sample(volume, field, matrix, target.shape, nearest=nearest, coverage=True)
+
+    def pull_shares(self, labels: LabelMap, ids: np.ndarray, target: Grid) -> Tensor:
+        """As `pull`, for the share of each of `ids` in each voxel. Memory follows `target`, not the label map."""
+        matrix = as_batch(labels.grid.inverse @ self.matrix @ target.affine, self.field)
+        field = self.field_on(target)
+        box = labels.grid.box(
+            *(end.cpu().numpy() for end in positions(field, matrix, target.shape, field)[0].flatten(1).aminmax(dim=1))
+        )
+        matrix = as_batch(labels.grid.cropped(box).inverse @ self.matrix @ target.affine, field)
+        return sample(labels.one_hot(ids, box).to(field), field, matrix, coverage=True)
 
     def warp(self, moving: Warpable) -> Warpable:
         """An image or label map of the moving space, on the fixed grid. What lies outside it is background."""

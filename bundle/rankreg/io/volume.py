@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Volume:
     affine: np.ndarray  # (i, j, k) to RAS millimetres
     ndim: int = 3
     notes: tuple[str, ...] = ()  # what the reader had to decide
+    names: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of the segments of a label map
 
 
 def check_size(size: Sequence[int], name: str) -> None:

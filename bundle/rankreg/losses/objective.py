@@ -1,12 +1,15 @@
 """What a registration network minimises."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from rankreg.geometry.intensity import levelled
+from rankreg.losses.labels import LabelLoss
 from rankreg.losses.similarity import Similarity
-from rankreg.ops import filters
+from rankreg.ops.fields import group_mean
 from rankreg.ops.regularity import bending_energy
 from rankreg.ops.sampling import sample
 
@@ -16,38 +19,56 @@ _SPREAD = 0.2  # of the result, as of a scan in [0, 1]; so the bending weight me
 
 
 class RegistrationLoss(nn.Module):
-    """similarity(moving ∘ field, fixed) + bending_weight · bending energy.
+    """similarity(moving ∘ field, fixed) + label loss + bending_weight · bending energy. Either loss may be None.
 
-    Both terms are taken per voxel, and the energy in voxels of the network's grid, so one weight serves all sizes.
+    All terms are taken per voxel, and the energy in voxels of the network's grid, so one weight serves all sizes.
 
     With `contrast_sigma_vox`, both images first lose their local mean and contrast, over a Gaussian of that width. A
     loss on differences then stops deforming anatomy to make up for shading. Zero leaves them as the papers do.
     """
 
-    def __init__(self, similarity: Similarity, bending_weight: float, contrast_sigma_vox: float = 0) -> None:
+    def __init__(
+        self,
+        similarity: Similarity | None,
+        bending_weight: float,
+        contrast_sigma_vox: float = 0,
+        label_loss: LabelLoss | None = None,
+    ) -> None:
         super().__init__()
-        self.similarity, self.bending_weight, self.contrast_sigma_vox = similarity, bending_weight, contrast_sigma_vox
+        self.similarity, self.label_loss = similarity, label_loss
+        self.bending_weight, self.contrast_sigma_vox = bending_weight, contrast_sigma_vox
 
     def extra_repr(self) -> str:
         return f"bending_weight={self.bending_weight}, contrast_sigma_vox={self.contrast_sigma_vox}"
 
     def forward(self, fields: Sequence[Tensor], batch: Mapping[str, Tensor]) -> Tensor:
-        """`batch` holds "image", the fixed and moving channels, and "inside", which is 1 where each has voxels.
+        """`batch` holds "image", a channel for each member; "inside", 1 where each has voxels; and maybe "anatomy".
 
-        `fields` are those after each stage. The earlier ones are scored too, lightly, so that none can leave its
-        errors for the next to undo.
+        `fields` are those after each stage, for all members or for all but the first, which is then the fixed one. The
+        earlier stages are scored too, lightly, so that none can leave its errors for the next to undo.
         """
-        fixed, moving = (image.contiguous() for image in self._levelled(batch["image"]).split(1, 1))
-        describe = self.similarity.describe
-        dissimilarity = self.similarity.against(describe(fixed))
-        # Where the fixed scan has no voxels, the two are made to agree. That works for any similarity.
-        warped = [torch.lerp(fixed, sample(moving, field), batch["inside"][:, :1]) for field in fields]
-        *earlier, last = (dissimilarity(describe(image)) for image in warped)
+        image, inside = batch["image"], batch["inside"]
+        implicit = len(fields[0]) == len(image) * image.shape[1]
+        counts = inside.amax(1, keepdim=True) if implicit else inside[:, :1]
+        terms = []
+        if self.similarity is not None:
+            terms.append(self._dissimilarity(self.similarity, image, counts, fields[-1]))
+        if self.label_loss is not None:
+            terms.append(functools.partial(self.label_loss, batch["anatomy"], counts=counts))
+        *earlier, last = (sum(term(field) for term in terms) for field in fields)
         return last + _EARLIER_WEIGHT * sum(earlier) + self.bending_weight * bending_energy(fields[-1])
 
-    def _levelled(self, images: Tensor) -> Tensor:
-        if not self.contrast_sigma_vox:
-            return images
-        local_mean = filters.gaussian(tuple(images.shape[2:]), (self.contrast_sigma_vox,) * 3)
-        detail = images - local_mean(images)
-        return detail * (local_mean(detail.square()) + _FLAT).rsqrt() * _SPREAD + 0.5
+    def _dissimilarity(
+        self, loss: Similarity, image: Tensor, counts: Tensor, last: Tensor
+    ) -> Callable[[Tensor], Tensor]:
+        if self.contrast_sigma_vox:
+            image = levelled(image, (self.contrast_sigma_vox,) * 3, _FLAT) * _SPREAD + 0.5
+        members = len(last) // len(image)
+        moving, counts = image[:, -members:].flatten(0, 1)[:, None].contiguous(), counts.repeat_interleave(members, 0)
+        if members == image.shape[1]:
+            fixed = group_mean(sample(moving, last.detach()), members)
+        else:
+            fixed = image[:, :1].repeat_interleave(members, 0)
+        against = loss.against(loss.describe(fixed))
+        # Where the fixed scan has no voxels, the two are made to agree. That works for any similarity.
+        return lambda field: against(loss.describe(torch.lerp(fixed, sample(moving, field), counts)))

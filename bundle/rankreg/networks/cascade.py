@@ -1,4 +1,4 @@
-"""The whole network: an affine stage, then dense stages that each see the pair as the earlier ones left it."""
+"""The whole network: an affine stage, then dense stages that each see the images as the earlier ones left them."""
 
 import json
 from collections.abc import Sequence
@@ -6,55 +6,85 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rankreg.errors import unknown
 from rankreg.networks.evidence import Evidence
 from rankreg.networks.global_net import GlobalNet
 from rankreg.networks.local_net import LocalNet
-from rankreg.ops.fields import resize_field
-from rankreg.ops.sampling import compose
+from rankreg.ops.fields import group_mean, resize_field
+from rankreg.ops.sampling import compose, sample
 
 FORMAT = 1
+TRAITS = ("grouped", "slices", "labelled", "across_contrasts")
 
 
 class RegistrationNet(nn.Module):
     """Maps (batch, 2, z, y, x), fixed then moving, to a field (batch, 3, z, y, x) in voxels. Any size works.
+
+    With more channels, each is one more moving image, and the result has a batch entry for each. Members share all
+    weights, so one network takes any number of them in any order.
 
     Args:
         shape: the grid that it is trained on. One plane makes it a 2-D network.
         spacing_mm: that grid's voxel size, to which scans are resampled.
         scales: one dense stage for each entry, which sees the images reduced by that factor.
         width: the channels of each stage's first layer.
+        traits: which of these hold. "grouped": members see their group's mean features. "slices": it is a 2-D network
+            for the slices of volumes. "labelled": it learnt from labels. "across_contrasts": edges may run either way.
     """
 
     def __init__(
-        self, shape: Sequence[int], spacing_mm: float, scales: Sequence[int] = (2, 1, 1), width: int = 16
+        self,
+        shape: Sequence[int],
+        spacing_mm: float,
+        scales: Sequence[int] = (2, 1, 1),
+        width: int = 16,
+        **traits: bool,
     ) -> None:
         super().__init__()
+        for name in traits.keys() - set(TRAITS):
+            raise unknown("network setting", name, ("scales", "width", *TRAITS))
         self.shape, self.spacing_mm, self.scales = tuple(shape), spacing_mm, tuple(scales)
+        self.traits = {name: True for name in TRAITS if traits.get(name)}
         self.planar = shape[0] == 1
         self.affine = GlobalNet(width, self.planar)
-        self.dense = nn.ModuleList(LocalNet(width, self.planar) for _ in scales)
+        self.dense = nn.ModuleList(LocalNet(width, self.planar, "grouped" in self.traits) for _ in scales)
         # The settings travel with the weights, as a tensor, which every loader of state dicts accepts.
         settings = {"format": FORMAT, "shape": self.shape, "spacing_mm": spacing_mm, "scales": scales, "width": width}
-        self.settings_text = json.dumps(settings)
+        self.settings_text = json.dumps(settings | self.traits)
         self.register_buffer("settings", torch.tensor(list(self.settings_text.encode()), dtype=torch.uint8))
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
-    def forward(self, image: Tensor) -> Tensor:
-        return resize_field(self._fields(image)[-1], tuple(image.shape[2:]))
+    def forward(self, image: Tensor, implicit: bool = False, stages: bool = False) -> Tensor | list[Tensor]:
+        """The final field or, with `stages`, a list of the field after each stage, for training.
 
-    def stages(self, image: Tensor) -> list[Tensor]:
-        """The field after each stage, for training."""
-        return [resize_field(field, tuple(image.shape[2:])) for field in self._fields(image)]
+        With `implicit`, no member is fixed: all move towards their mean, by fields that sum to zero.
+        """
+        fields = self._fields(image if type(image) is Tensor else image.as_subclass(Tensor), implicit)
+        fields = [resize_field(field, tuple(image.shape[2:])) for field in (fields if stages else fields[-1:])]
+        return fields if stages else fields[0]
 
-    def _fields(self, image: Tensor) -> list[Tensor]:
-        image = image.as_subclass(Tensor)
-        views = {scale: Evidence(image, scale, self.planar) for scale in set(self.scales)}
-        first = views[self.scales[0]]
-        fields = [self.affine(first(image.new_zeros(len(image), 3, *first.nodes)))]
-        for stage, scale in zip(self.dense, self.scales, strict=True):
-            field = resize_field(fields[-1], views[scale].nodes)
-            fields.append(compose(field, stage(views[scale](field))))
-        if 1 not in image.shape[2:]:
+    def _fields(self, image: Tensor, implicit: bool) -> list[Tensor]:
+        members, shape = image.shape[1] - (not implicit), tuple(image.shape[2:])
+        moving = image[:, -members:].flatten(0, 1)[:, None]
+        fixed = image[:, :1].repeat_interleave(members, 0)
+        fields: list[Tensor] = []
+        views: dict[int, Evidence] = {}
+        for stage, scale in zip([self.affine, *self.dense], [self.scales[0], *self.scales], strict=True):
+            if implicit:
+                fixed = group_mean(
+                    sample(moving, resize_field(fields[-1].detach(), shape)) if fields else moving, members
+                )
+            if implicit or scale not in views:
+                signed = "across_contrasts" not in self.traits
+                views[scale] = Evidence(torch.cat([fixed, moving], 1), scale, self.planar, signed)
+            view = views[scale]
+            if fields:
+                field = resize_field(fields[-1], view.nodes)
+                field = compose(field, stage(view(field), members))
+            else:
+                field = stage(view(image.new_zeros(len(moving), 3, *view.nodes)))
+            fields.append(field - group_mean(field, members) if implicit else field)
+        if 1 not in shape:
             return fields
         # A single plane does not move out of itself.
-        return [torch.stack([f[:, axis] * (side > 1) for axis, side in enumerate(image.shape[2:])], 1) for f in fields]
+        return [torch.stack([f[:, axis] * (side > 1) for axis, side in enumerate(shape)], 1) for f in fields]

@@ -21,7 +21,8 @@ class Evidence:
     spares the network from learning to match before it can learn anatomy.
     """
 
-    def __init__(self, pair: Tensor, scale: int, planar: bool) -> None:
+    def __init__(self, pair: Tensor, scale: int, planar: bool, signed: bool) -> None:
+        self.weights = (1, 1) if signed else (0, 2)
         shape = tuple(pair.shape[2:])
         self.nodes = tuple(-(-side // (2 * scale)) for side in shape)
         self.block = (1 if planar else 2, 2, 2)
@@ -36,7 +37,7 @@ class Evidence:
         warped = sample(self.moving, resize_field(field, self.shape), coverage=True)
         image = warped[:, :1].contiguous()
         to_nodes = filters.resize(self.shape, self.nodes)
-        near = to_nodes(force([self.correlation.ascent(image, 1, 1)], warped))
+        near = to_nodes(force([self.correlation.ascent(image, *self.weights)], warped))
         wide = filters.gaussian(self.nodes, (1.5, 1.5, 1.5))(near)
         parts = [self.fixed, self._folded(image), 3 * near, 8 * wide, to_nodes(warped)]
         return torch.cat(parts, 1).contiguous(memory_format=torch.channels_last_3d)

@@ -1,4 +1,4 @@
-"""Displacement fields on grids of one extent."""
+"""Displacement fields on grids of one extent, alone and in groups."""
 
 import torch
 from torch import Tensor
@@ -13,3 +13,8 @@ def resize_field(field: Tensor, shape: tuple[int, ...]) -> Tensor:
         return field
     scaled = torch.stack([field[:, axis] * (shape[axis] / old[axis]) for axis in range(3)], 1)
     return filters.resize(old, shape)(scaled)
+
+
+def group_mean(volumes: Tensor, members: int) -> Tensor:
+    """For a batch made of groups that follow one another: each entry replaced by its group's mean."""
+    return volumes.unflatten(0, (-1, members)).mean(1).repeat_interleave(members, 0)

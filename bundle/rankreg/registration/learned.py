@@ -1,6 +1,8 @@
 """A trained network as a stage of registration."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -19,8 +21,12 @@ _SLACK = 1.15  # a scan this much larger than the training grid still uses it; t
 
 
 def grid_about(scan: Grid, shape: tuple[int, ...], spacing_mm: float) -> Grid:
-    """A network's grid, about the centre of a scan and along its axes."""
-    return Grid.centred(shape, scan.direction * spacing_mm, scan.centre_mm)
+    """A network's grid, about the centre of a scan and along its axes. A 2-D one lies on each slice of a volume."""
+    if shape[0] > 1 or not scan.spans.all():
+        return Grid.centred(shape, scan.direction * spacing_mm, scan.centre_mm)
+    stack = scan.slices_first()
+    steps = stack.direction * [stack.spacing_mm[0], spacing_mm, spacing_mm]
+    return Grid.centred((stack.shape[0], *shape[1:]), steps, scan.centre_mm)
 
 
 def resampled(scan: Scan, grid: Grid, matrix: np.ndarray) -> Tensor:
@@ -32,18 +38,35 @@ def resampled(scan: Scan, grid: Grid, matrix: np.ndarray) -> Tensor:
     return sample(image, None, as_batch(source.inverse @ matrix @ grid.affine, image), grid.shape, coverage=True)
 
 
-def predict(fixed: Scan, moving: Scan, start: Transform, network: RegistrationNet) -> Transform:
-    """Deform from the linear transform `start`."""
-    if network.planar and fixed.grid.spans.all():
+def predict(
+    fixed: Scan | Grid, members: Sequence[Scan], starts: Sequence[Transform], network: RegistrationNet
+) -> list[Transform]:
+    """Deform a group from the linear part of its `starts`, towards a fixed scan or to a common space on a bare grid."""
+    implicit = isinstance(fixed, Grid)
+    grid = _grid_for(fixed if isinstance(fixed, Grid) else fixed.grid, network)
+    placed = [(scan, start.matrix) for scan, start in zip(members, starts, strict=True)]
+    placed = placed if isinstance(fixed, Grid) else [(fixed, np.eye(4)), *placed]
+    image = torch.cat([resampled(scan, grid, matrix)[:, :1] for scan, matrix in placed], 1)
+    if network.planar:  # each slice is a group of its own
+        fields = network(image.transpose(0, 2), implicit).unflatten(0, (grid.shape[0], -1))[:, :, :, 0].movedim(0, 2)
+    else:
+        fields = network(image, implicit)
+    return [
+        dataclasses.replace(start, field=field[None].contiguous(), field_grid=grid)
+        for start, field in zip(starts, fields, strict=True)
+    ]
+
+
+def _grid_for(scan: Grid, network: RegistrationNet) -> Grid:
+    if network.planar and scan.spans.all() and "slices" not in network.traits:
         raise InputError("the model was trained on 2-D images, and these are 3-D")
-    needed = fixed.grid.extent_mm / network.spacing_mm
+    needed = (scan.slices_first() if network.planar else scan).extent_mm / network.spacing_mm
+    spans = scan.spans & [not network.planar, True, True]
     sides = np.where(needed > _SLACK * np.array(network.shape), 4 * np.ceil(needed / 4), network.shape)
-    shape = tuple(int(side) for side in np.where(fixed.grid.spans, sides, 1))
-    if math.prod(shape) > _MOST_VOXELS or needed[fixed.grid.spans].max() < 4:
+    grid = grid_about(scan, tuple(int(side) for side in np.where(spans, sides, 1)), network.spacing_mm)
+    if grid.voxels > _MOST_VOXELS or needed[spans].max() < 4:
         size = "×".join(f"{side:.0f}" for side in needed[::-1])
         raise InputError(
             f"the model does not fit this scan, which spans {size} of its {network.spacing_mm:g} mm voxels"
         )
-    grid = grid_about(fixed.grid, shape, network.spacing_mm)
-    pair = torch.cat([resampled(fixed, grid, np.eye(4))[:, :1], resampled(moving, grid, start.matrix)[:, :1]], 1)
-    return Transform(start.fixed, start.moving, start.matrix, network(pair), grid)
+    return grid

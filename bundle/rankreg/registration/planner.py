@@ -108,6 +108,11 @@ def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, p
     return levels
 
 
+def refinement_levels(plan: Plan, labelled: bool) -> tuple[Level, ...]:
+    """The levels that follow a network, which takes the place of the coarse ones."""
+    return plan.deformable[-2:]
+
+
 def check_choices(**choices: str) -> None:
     """Refuse a misspelt transform, preset or metric before any work is done."""
     known: dict[str, Collection[str]] = {"transform": KINDS, "preset": PRESETS, "metric": METRICS}

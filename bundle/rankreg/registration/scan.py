@@ -13,7 +13,7 @@ from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image
 from rankreg.geometry.intensity import noise_sigma, normalised, useful_range
-from rankreg.geometry.transform import Transform, translation
+from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
 
 _FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
@@ -26,6 +26,7 @@ class Scan:
 
     values: Tensor
     grid: Grid
+    source: Grid  # of the image as it was read
     weight: Tensor | None = None  # 1 where a voxel counts; None if all do
     missing: int = 0  # voxels that were NaN or infinite
     _levels: dict[float, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
@@ -49,16 +50,19 @@ class Scan:
                 weight = finite if weight is None else weight & finite
                 planes[-1] = _filled(planes[-1], finite)
         values = torch.stack(planes) if len(planes) > 1 else planes[0][None]
+        if weight is not None and not weight.any():
+            raise InputError(f"{channels[0].name}: no voxel counts in all channels and the mask")
         if mask is not None and weight is not None:  # the pyramid should suit the masked part, however small
-            box, grid = _box_about(weight, grid)
-            values, weight = values[(slice(None), *box)], weight[box]
+            sides = np.array(grid.cropped(grid.box_about(weight.numpy())).shape)
+            box = grid.box_about(weight.numpy(), sides // 4 + 2)
+            values, weight, grid = values[(slice(None), *box)], weight[box], grid.cropped(box)
         kept = None if weight is None else _upright(weight[None], grid).to(device, torch.float32)
-        return cls(_upright(values, grid).to(device), grid.upright(), kept, missing)
+        return cls(_upright(values, grid).to(device), grid.upright(), channels[0].grid, kept, missing)
 
     @functools.cached_property
     def noise(self) -> float:
         """The standard deviation of the noise, as a share of the range."""
-        return noise_sigma(self.values[0, 0], int(np.argmax(np.where(self.grid.spans, self.grid.spacing_mm, np.inf))))
+        return noise_sigma(self.values[0, 0], self.grid.slice_axis)
 
     def at(self, spacing_mm: float, blur_vox: float = 0.0) -> "Scan":
         """One level of the pyramid: voxels as near to cubes of that side as the scan's slices allow."""
@@ -71,13 +75,18 @@ class Scan:
         if not blur_vox:
             return level
         blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
-        return Scan(filters.gaussian(level.grid.shape, blur)(level.values), level.grid, level.weight)
+        return dataclasses.replace(level, values=filters.gaussian(level.grid.shape, blur)(level.values))
 
     def _resized(self, shape: tuple[int, ...]) -> "Scan":
         if shape == self.grid.shape:
-            return Scan(self.values, self.grid, self.weight)
+            return dataclasses.replace(self)
         resize = filters.resize(self.grid.shape, shape)
-        return Scan(resize(self.values), self.grid.resized(shape), None if self.weight is None else resize(self.weight))
+        return Scan(
+            resize(self.values),
+            self.grid.resized(shape),
+            self.source,
+            None if self.weight is None else resize(self.weight),
+        )
 
     def along(self, axes_mm: np.ndarray) -> "Scan":
         """The scan on a grid with other steps (the columns of `axes_mm`), large enough to hold it."""
@@ -87,7 +96,7 @@ class Scan:
         source = self.values if self.weight is None else torch.cat([self.values, self.weight], 1)
         placed = Transform.linear(grid, self.grid).pull(source, self.grid, grid)
         channels = self.values.shape[1]
-        return Scan(placed[:, :channels], grid, placed[:, channels:].prod(1, keepdim=True))
+        return Scan(placed[:, :channels], grid, self.source, placed[:, channels:].prod(1, keepdim=True))
 
 
 def _upright(channels: Tensor, grid: Grid) -> Tensor:
@@ -110,18 +119,6 @@ def _mask_on(mask: Image, grid: Grid) -> Tensor:
     if not inside.any():
         raise InputError(f"{mask.name}: the mask is empty{', where its image lies' if chosen.values.any() else ''}")
     return inside
-
-
-def _box_about(mask: Tensor, grid: Grid) -> tuple[tuple[slice, ...], Grid]:
-    """The mask's bounding box with a margin, and its grid."""
-    box = []
-    for axis, side in enumerate(grid.shape):
-        used = mask.movedim(axis, 0).any((1, 2)).nonzero()
-        first, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, side)
-        margin = (end - first) // 4 + 2
-        box.append(slice(max(first - margin, 0), min(end + margin, side)))
-    corner = np.array([part.start for part in box])
-    return tuple(box), Grid(tuple(part.stop - part.start for part in box), grid.affine @ translation(corner))
 
 
 def _filled(values: Tensor, finite: Tensor) -> Tensor:

@@ -1,10 +1,13 @@
 """A global search for where one scan lies in the other: every shift, by FFT, for a few rotations."""
 
+import dataclasses
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rankreg.geometry.grid import Grid
+from rankreg.geometry.intensity import levelled
 from rankreg.geometry.transform import as_batch, translation
 from rankreg.ops import filters
 from rankreg.ops.descent import central_differences
@@ -34,7 +37,7 @@ def rotations_to_try(grid: Grid) -> np.ndarray:
     flat = not grid.spans.all()
     rotations = [np.eye(4), *([] if flat else _TILTS)]
     if flat or grid.spacing_mm.max() > 2 * grid.spacing_mm.min():
-        normal = grid.direction[:, 0 if flat else np.argmax(grid.spacing_mm)]
+        normal = grid.direction[:, grid.slice_axis]
         rotations += [rotation(normal, sign * degrees) for degrees in (22, 45, 68, 90) for sign in (1, -1)]
     return np.stack(rotations)
 
@@ -75,12 +78,8 @@ def _features(scan: Scan, spacing_mm: float, grid: Grid, to_scan: np.ndarray) ->
     image = scan.values[:, :1]
     per_mm = image.new_tensor(spacing_mm / scan.grid.spacing_mm).view(3, 1, 1, 1)
     edges = (central_differences(image) * per_mm).square().sum(2).sqrt()
-    coarse = Scan(torch.cat([image, edges], 1), scan.grid, scan.weight).at(spacing_mm)
-    local = filters.gaussian(
-        coarse.grid.shape, filters.rounded(_DETAIL_SIGMA_VOX * spacing_mm / coarse.grid.spacing_mm)
-    )
-    detail = coarse.values - local(coarse.values)
-    detail = detail * (local(detail.square()) + _FLOOR).rsqrt()
+    coarse = dataclasses.replace(scan, values=torch.cat([image, edges], 1)).at(spacing_mm)
+    detail = levelled(coarse.values, filters.rounded(_DETAIL_SIGMA_VOX * spacing_mm / coarse.grid.spacing_mm), _FLOOR)
     if coarse.weight is not None:
         detail = detail * coarse.weight
     placed = sample(

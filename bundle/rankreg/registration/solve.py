@@ -1,6 +1,8 @@
-"""Registration of one pair, from its possible starts to its final transform."""
+"""Registration of moving scans to a fixed one, from their possible starts to their final transforms."""
 
-from collections.abc import Callable
+import dataclasses
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,90 +11,78 @@ from rankreg.geometry.transform import Transform
 from rankreg.networks import RegistrationNet
 from rankreg.registration.fit import Judge
 from rankreg.registration.learned import predict
-from rankreg.registration.plan import Plan
+from rankreg.registration.plan import Level, Plan
+from rankreg.registration.planner import derive_plan, refinement_levels
 from rankreg.registration.pyramid import optimise
+from rankreg.registration.race import Race, linear_rule
 from rankreg.registration.scan import Scan
-from rankreg.registration.start import Starts
-from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
-
-_PLAUSIBLE = 0.42  # of the best start's score
-_CLEAR_POLARITY, _SAME_POLARITY = 0.45, 0.6
+from rankreg.registration.start import matched_centres
+from rankreg.registration.unfold import unfolded
+from rankreg.registration.updates import Anchored, Diffeomorphic, Update
 
 
-def solve(
-    fixed: Scan,
-    moving: Scan,
-    grids: tuple[Grid, Grid],
-    planned: Plan | Callable[[bool], Plan],
-    initial: Transform | None,
-    network: RegistrationNet | None,
-) -> tuple[Transform, Plan]:
-    """The transform between two images' `grids`, and the plan that was followed.
+@dataclasses.dataclass(frozen=True)
+class Solution:
+    steps: list[Transform]  # the transform after each stage and level
+    plan: Plan | None  # None if a network worked alone
 
-    `planned` is a plan, or a function that makes one once it is known whether the scans share a contrast.
-    """
-    starts = Starts.find(fixed, moving, grids, initial, search=planned.search if isinstance(planned, Plan) else True)
-    if isinstance(planned, Plan):
-        plan, winner = planned, _best_start(fixed, moving, starts, planned)
-    else:
-        plan, winner = _choose_plan(fixed, moving, starts, planned)
-    if network is None:
-        return _finish(fixed, moving, winner, starts, plan), plan
-    return _finish_with_network(fixed, moving, winner, plan, network), plan
+    @functools.cached_property
+    def transform(self) -> Transform:
+        last = self.steps[-1]
+        return last if last.is_linear else unfolded(last)
 
 
-def _choose_plan(fixed: Scan, moving: Scan, starts: Starts, plan_for: Callable[[bool], Plan]) -> tuple[Plan, Transform]:
-    """Find out whether the scans share a contrast. Return the plan for that, and the start that wins under it.
+@dataclasses.dataclass(frozen=True)
+class Solver:
+    """How to register: by a given `plan` or one derived with `choices`, and with a network first if there is one."""
 
-    In one contrast, edges run the same way in both scans at every plausible start. If they do not, the scans are first
-    aligned with no regard to sign, and the edges are looked at again.
-    """
-    best = max(fit.score(signed=False) for fit in starts.fits)
-    if any(fit.polarity < _CLEAR_POLARITY and fit.score(signed=False) > _PLAUSIBLE * best for fit in starts.fits):
-        plan = plan_for(False)
-        winner = _best_start(fixed, moving, starts, plan)
-        if Judge(fixed, moving, starts.spacing_mm / 2)([winner])[0].polarity < _SAME_POLARITY:
-            return plan, winner
-    plan = plan_for(True)
-    return plan, _best_start(fixed, moving, starts, plan)
+    network: RegistrationNet | None = None
+    refine: bool = True
+    plan: Plan | None = None
+    choices: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __call__(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None = None) -> list[Solution]:
+        """One solution for each member. A network sees them as one group; the solver takes them in turn."""
+        if self.network is not None and not self.refine:
+            starts = [initial or _centred(fixed.source, member.source) for member in members]
+            return [Solution([found], None) for found in predict(fixed, members, starts, self.network)]
+        races = [self.race(fixed, member, initial) for member in members]
+        if self.network is None:
+            return [
+                Solution(_finished(fixed, member, race), race.plan) for member, race in zip(members, races, strict=True)
+            ]
+        solutions = []
+        predictions = predict(fixed, members, [race.winner for race in races], self.network)
+        for member, race, found in zip(members, races, predictions, strict=True):
+            levels = refinement_levels(race.plan, "labelled" in self.network.traits)
+            solutions.append(Solution(_through(fixed, member, found, levels, Anchored), race.plan))
+        return solutions
+
+    def race(self, fixed: Scan, moving: Scan, initial: Transform | None = None) -> Race:
+        planned = self.plan or functools.partial(derive_plan, fixed, moving, **self.choices)
+        return Race.run(fixed, moving, planned, initial)
 
 
-def _best_start(fixed: Scan, moving: Scan, starts: Starts, plan: Plan) -> Transform:
-    """Run every start through the first level, and keep the one that then fits best.
+def _centred(fixed: Grid, moving: Grid) -> Transform:
+    return Transform.linear(fixed, moving, matched_centres(fixed.upright(), moving.upright()))
 
-    An affine fit to two different people, or to a crop, often scores well and ends badly. So in a deformable run the
-    trusted starts compete without one.
-    """
-    if not starts.trusted[0].is_linear:  # a user's field, which the coarse levels would smooth away
-        return starts.trusted[0]
+
+def _through(
+    fixed: Scan, moving: Scan, start: Transform, levels: Sequence[Level], rule: type[Update]
+) -> list[Transform]:
+    steps = [start]
+    for level in levels:
+        steps += optimise(fixed, moving, steps[-1:], [level], rule)
+    return steps
+
+
+def _finished(fixed: Scan, moving: Scan, race: Race) -> list[Transform]:
+    """The levels after the first. A linear result that fits no better than a trusted start gives way to it."""
+    plan, trusted = race.plan, race.starts.trusted
     if plan.transform == "deformable":
-        found = optimise(fixed, moving, starts.contenders(plan.same_contrast), plan.linear, Affine)
-        entrants = optimise(fixed, moving, starts.with_distinct(found), plan.deformable[:1], Diffeomorphic)
-    else:
-        entrants = optimise(fixed, moving, starts.trusted + starts.found, plan.linear[:1], _linear_rule(plan))
-    if len(entrants) == 1:
-        return entrants[0]
-    fits = Judge(fixed, moving, starts.spacing_mm / 2)(entrants)
-    return entrants[starts.merits(entrants, fits, plan.same_contrast).argmax()]
-
-
-def _finish(fixed: Scan, moving: Scan, winner: Transform, starts: Starts, plan: Plan) -> Transform:
-    """The remaining levels. A linear result that fits no better than a trusted start gives way to it."""
-    if plan.transform == "deformable":
-        levels = plan.deformable[1:] if starts.trusted[0].is_linear else plan.deformable[-1:]
-        return optimise(fixed, moving, [winner], levels, Diffeomorphic)[0]
-    results = starts.trusted + optimise(fixed, moving, [winner], plan.linear[1:], _linear_rule(plan))
+        levels = plan.deformable[1:] if trusted[0].is_linear else plan.deformable[-1:]
+        return _through(fixed, moving, race.winner, levels, Diffeomorphic)
+    steps = _through(fixed, moving, race.winner, plan.linear[1:], linear_rule(plan))
+    results = trusted + steps[-1:]
     fits = Judge(fixed, moving, plan.linear[-1].spacing_mm)(results)
-    return results[np.argmax([fit.score(plan.same_contrast) for fit in fits])]
-
-
-def _finish_with_network(
-    fixed: Scan, moving: Scan, winner: Transform, plan: Plan, network: RegistrationNet
-) -> Transform:
-    """The network takes the place of the coarse levels, and the last two refine its field."""
-    start = Transform.linear(winner.fixed, winner.moving, winner.matrix)
-    return optimise(fixed, moving, [predict(fixed, moving, start, network)], plan.deformable[-2:], Diffeomorphic)[0]
-
-
-def _linear_rule(plan: Plan) -> type[Update]:
-    return Rigid if plan.transform == "rigid" else Affine
+    return [*steps[:-1], results[np.argmax([fit.score(plan.same_contrast) for fit in fits])]]

@@ -29,10 +29,9 @@ class Starts:
     fits: list[Fit]  # of the trusted starts, then the found ones
 
     @classmethod
-    def find(
-        cls, fixed: Scan, moving: Scan, grids: tuple[Grid, Grid], given: Transform | None, search: bool
-    ) -> "Starts":
-        """`grids` are those of the two images as they were read. A `given` start is the only one."""
+    def find(cls, fixed: Scan, moving: Scan, given: Transform | None, search: bool) -> "Starts":
+        """A `given` start is the only one."""
+        grids = fixed.source, moving.source
         plain = [] if given else plain_starts(*(grid.upright() for grid in grids))
         searched = searched_starts(fixed, moving) if search and not given else []
         trusted, found = ([Transform.linear(*grids, m).to(fixed.values.device) for m in ms] for ms in (plain, searched))

@@ -118,8 +118,22 @@ class Diffeomorphic:
         first, second = 1 - _DECAYS[0] ** (iteration + 1), (1 - _DECAYS[1] ** (iteration + 1)) ** 0.5
         steps = self.steps * np.float32(second / first * _LAST_STEP ** (iteration / self.level.iterations))
         update = adam_step(force, self.moments, self.gains, steps, _DECAYS, self.floor * second)
-        self.displacement = self.smooth(compose(self.displacement, update))
+        self.displacement = self.regularised(compose(self.displacement, update))
+
+    def regularised(self, displacement: Tensor) -> Tensor:
+        return self.smooth(displacement)
 
     def transforms(self) -> list[Transform]:
         pairs = zip(self.start, self.displacement, strict=True)
         return [dataclasses.replace(old, field=field[None], field_grid=self.nodes) for old, field in pairs]
+
+
+class Anchored(Diffeomorphic):
+    """Smooths only the change since the level began, so that what a network has learnt is not smoothed away."""
+
+    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
+        super().__init__(transforms, grid, level)
+        self.anchor = self.displacement
+
+    def regularised(self, displacement: Tensor) -> Tensor:
+        return self.anchor + self.smooth(displacement - self.anchor)

@@ -13,10 +13,11 @@ from tqdm import tqdm
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.transform import Transform
 from rankreg.io.folders import list_cases
 from rankreg.ops import filters
 from rankreg.registration.scan import Scan
-from rankreg.training.options import number
+from rankreg.training.options import flag, number
 from rankreg.training.phantoms import phantom
 
 _PHANTOMS = 64
@@ -25,15 +26,18 @@ _FEWEST_TO_SPLIT = 6
 
 
 class Cohort:
-    """Scans from `dataset_dir`, or generated phantoms if it is None. Labels are optional, and only ever score results.
+    """Scans from `dataset_dir`, or generated phantoms if it is None. Labels are optional.
 
     Args:
         transform: what is done once to each subject as it is read, such as cropping.
         max_voxels: the largest grid for the network. Larger scans are trained on at a coarser spacing.
+        slices: the network is 2-D, and works on the slices of these volumes.
     """
 
-    def __init__(self, dataset_dir: Path | None, transform: Callable[[Any], Any], max_voxels: int = 150_000) -> None:
-        self.folder, self.transform = dataset_dir, transform
+    def __init__(
+        self, dataset_dir: Path | None, transform: Callable[[Any], Any], max_voxels: int = 150_000, slices: bool = False
+    ) -> None:
+        self.folder, self.transform, self.slices = dataset_dir, transform, flag("slices", slices)
         self.max_voxels = number("max_voxels", max_voxels, whole=True)
         self.files = {} if dataset_dir is None else list_cases(dataset_dir)
         self.names = list(self.files) or [f"phantom_{index:02d}" for index in range(_PHANTOMS)]
@@ -43,7 +47,11 @@ class Cohort:
         self.training_names = self.names[:-held_out] if self.is_split else self.names
         self.validation_names = self.names[-held_out:] if self.is_split else self.names
         self._grids: list[Grid] = []
-        self._label_ids: set[int] = set()
+        self._labels: dict[str, LabelMap] = {}
+
+    def beside(self, dataset_dir: Path | None) -> "Cohort":
+        """Another folder, prepared in the same way; this cohort itself if there is none."""
+        return self if dataset_dir is None else Cohort(dataset_dir, self.transform, self.max_voxels, self.slices)
 
     def subject(self, name: str) -> dict[str, Any]:
         """One subject, on its own grid."""
@@ -52,10 +60,7 @@ class Cohort:
             image, labels = phantom(self.names.index(name))
         else:
             case = self.files[name]
-            image, labels = Image.read(case.image), None
-            if case.labels is not None:
-                volume = case.read_labels()
-                labels = LabelMap.from_array(volume.array[0], Grid.of(volume), str(case.labels))
+            image, labels = Image.read(case.image), case.labels and LabelMap.of(case.read_labels(), str(case.labels))
         return self.transform({"name": name, "image": image, "label": labels})
 
     @functools.cached_property
@@ -67,12 +72,22 @@ class Cohort:
         for name in tqdm(self.names, "reading scans", leave=False, disable=None):
             subject = self.subject(name)
             scan = Scan.of([subject["image"]])
-            self._grids.append(scan.grid)
-            self._label_ids.update([] if subject["label"] is None else subject["label"].ids[1:].tolist())
-            if scan.grid.spans.all() != self._grids[0].spans.all():
+            self._grids.append(_one_slice(scan.grid) if self.slices else scan.grid)
+            if self._grids[-1].spans.all() != self._grids[0].spans.all():
                 raise InputError(f"{subject['image'].name}: the folder mixes 2-D and 3-D images")
-            images[name] = dataclasses.replace(subject["image"], **_reduced(scan, 4 * self.max_voxels))
+            images[name] = dataclasses.replace(subject["image"], **_reduced(scan, 4 * self.max_voxels, self.slices))
+            if subject["label"] is not None:
+                self._labels[name] = Transform.linear(images[name].grid, scan.grid).warp(subject["label"])
         return images
+
+    @property
+    def labels(self) -> dict[str, LabelMap]:
+        """The label maps that there are, on the grids of `images`."""
+        return self._labels if self.images else {}
+
+    @property
+    def label_ids(self) -> list[int]:
+        return sorted({label for labels in self.labels.values() for label in labels.ids[1:].tolist()})
 
     @functools.cached_property
     def _typical(self) -> Grid:
@@ -101,12 +116,18 @@ class Cohort:
         grid = f"{'×'.join(map(str, self.shape[::-1]))} voxels of {self.spacing_mm:g} mm"
         source = f"scans in {self.folder}" if self.folder else "generated phantoms, as no --dataset_dir was given"
         held_out = f"{len(self.validation_names)} others" if self.is_split else "the same ones, as they are few"
-        labels = f"labels {sorted(self._label_ids)}" if self._label_ids else "no labels, so by local correlation"
+        labels = f"labels {self.label_ids}" if self.label_ids else "no labels, so by local correlation"
         return f"Training on {len(self.training_names)} {source}, at {grid}. Validating on {held_out}, with {labels}."
 
 
-def _reduced(scan: Scan, most_voxels: int) -> dict[str, Any]:
+def _one_slice(grid: Grid) -> Grid:
+    stack = grid.slices_first()
+    return Grid((1, *stack.shape[1:]), stack.affine)
+
+
+def _reduced(scan: Scan, most_voxels: int, slices: bool) -> dict[str, Any]:
     grid, shape = scan.grid, scan.grid.shape
+    most_voxels *= shape[grid.slice_axis] if slices else 1
     spacing_mm = grid.spacing_mm[grid.spans].min()
     while math.prod(shape) > most_voxels:
         spacing_mm *= 1.1

@@ -29,7 +29,8 @@ class Trainer(SupervisedTrainer):
         self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._limit_gradient)
         # A loss that does not suit the data should say so before anything is written.
         batch = default_collate([self.data_loader.dataset[0]])  # type: ignore[union-attr]
-        self.loss_function([torch.zeros(1, 3, *batch["image"].shape[2:])], batch)
+        self.loss_function([torch.zeros(batch["image"].shape[1] - 1, 3, *batch["image"].shape[2:])], batch)
+        self.loss_function.to(self.state.device)  # type: ignore[attr-defined]
         for handler in handlers:  # MONAI would attach them before it sets the network and the optimiser
             handler.attach(self)
         self.logger.disabled = True  # the `Log` handler reports progress, and errors reach the caller
@@ -49,10 +50,13 @@ def _prepare(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bo
 
 
 class StagesInferer(Inferer):
-    """Gives the loss the field after each stage of the network."""
+    """Gives the loss the field after each stage of the network. With `implicit`, no member is held still."""
+
+    def __init__(self, implicit: bool = False) -> None:
+        self.implicit = flag("implicit", implicit)
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Tensor]:
-        return network.stages(inputs)
+        return network(inputs, self.implicit, stages=True)
 
 
 class RegisterInferer(Inferer):

@@ -24,13 +24,15 @@ class FinishedRun:
         self.folder = output_dir or records[-1].parent
         self.settings = read_record(self.folder)["settings"]
 
-    @property
-    def dataset_dir(self) -> Path | None:
-        return self.settings["dataset_dir"] and Path(self.settings["dataset_dir"])
+    def folder_of(self, option: str) -> Path | None:
+        return Path(self.settings[option]) if self.settings.get(option) else None
 
     def unseen(self, cohort: Cohort) -> list[str]:
         """The scans to work on: all of another folder, or those that training held out of its own."""
-        own = (cohort.folder and cohort.folder.resolve()) == self.dataset_dir
+        folder = cohort.folder and cohort.folder.resolve()
+        if folder and folder == self.folder_of("moving_dataset_dir"):
+            return cohort.validation_names
+        own = folder == self.folder_of("dataset_dir")
         held_out = self.settings["validation_scans"]  # in a very small folder, these were trained on too
         seen = set(self.settings["training_scans"] if own else ()) - set(held_out)
         return [name for name in cohort.names if name not in seen]

@@ -14,7 +14,6 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from rankreg.errors import InputError, unknown
-from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import normalised
 from rankreg.geometry.transform import Transform, translation
@@ -91,7 +90,7 @@ class CropToLabeld(MapTransform):
             grid = result[key].grid
             sides = np.clip(np.round(self.size_mm @ abs(grid.direction) / grid.spacing_mm), 1, grid.shape).astype(int)
             corner = np.clip(np.round((grid.inverse @ centre_mm)[:3] - (sides - 1) / 2), 0, grid.shape - sides)
-            box = Grid(tuple(sides.tolist()), grid.affine @ translation(corner))
+            box = grid.cropped(grid.box(corner, corner + sides - 1))
             result[key] = Transform.linear(box, grid).warp(result[key])
         return result
 
@@ -100,6 +99,8 @@ class ToNetworkGridd(MapTransform):
     """Normalise and resample as registration with a model does. The result is two channels: values and coverage.
 
     `jitter` is the standard deviation of a random affine map's entries, and of its shift as a share of the grid.
+    A subject's "anatomy", if it has one, is resampled too. A 2-D grid lies on the slice of a volume that is nearest to
+    the subject's "height_mm" above the centre.
     """
 
     def __init__(self, keys: KeysCollection, shape: Sequence[int], spacing_mm: float, jitter: float = 0.0) -> None:
@@ -112,10 +113,17 @@ class ToNetworkGridd(MapTransform):
             image: Image = data[key]
             scan = Scan.of([image])
             grid = grid_about(scan.grid, self.shape, self.spacing_mm)
+            slices = grid.shape[0]
+            if slices > self.shape[0]:
+                index = round(data["height_mm"] / grid.spacing_mm[0] + (slices - 1) / 2)
+                grid = grid.cropped(grid.box([index, 0, 0], [index, *grid.shape[1:]]))
             change = self.jitter * torch.randn(3, 4, generator=_generator(data, "jitter")).numpy()
             change[:, 3] *= np.divide(self.shape, 2)
             in_voxels = np.eye(4)
             in_voxels[:3] += change * np.outer(grid.spans, [*grid.spans, 1])
             centred = grid.affine @ translation(np.subtract(self.shape, 1) / 2)
-            result[key] = resampled(scan, grid, centred @ in_voxels @ np.linalg.inv(centred))[0]
+            jittered = Transform.linear(grid, scan.grid, centred @ in_voxels @ np.linalg.inv(centred))
+            result[key] = resampled(scan, grid, jittered.matrix)[0]
+            if "anatomy" in data:
+                result["anatomy"] = jittered.pull(*data["anatomy"], grid)[0, :-1]
         return result

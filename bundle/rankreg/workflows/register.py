@@ -1,7 +1,6 @@
 """Registration of one image to another."""
 
 import dataclasses
-import functools
 import logging
 import os
 import time
@@ -20,13 +19,10 @@ from rankreg.io.files import FilePath, name_of
 from rankreg.io.output import OutputFolder
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import load_network
-from rankreg.registration.learned import predict
 from rankreg.registration.plan import Plan
-from rankreg.registration.planner import check_choices, check_plan, derive_plan
+from rankreg.registration.planner import check_choices, check_plan
 from rankreg.registration.scan import Scan
-from rankreg.registration.solve import solve
-from rankreg.registration.start import matched_centres
-from rankreg.registration.unfold import unfolded
+from rankreg.registration.solve import Solver
 from rankreg.workflows.result import OUTPUTS, Registration
 
 _log = logging.getLogger(__name__)
@@ -92,14 +88,10 @@ def register(
     if start and not start.is_linear and (network is not None or kind != "deformable"):
         raise InputError(f"{'a model' if network else f'a {kind} run'} cannot start from a displacement field")
 
-    if network is not None and not refine:
-        start = start or Transform.linear(*grids, matched_centres(*(grid.upright() for grid in grids)))
-        found, used = predict(*scans, start, network), None
-    else:
-        if given:
-            check_plan(given, scans[0])
-        found, used = solve(*scans, grids, given or functools.partial(derive_plan, *scans, **choices), start, network)
-    result = (found if found.is_linear else unfolded(found)).to("cpu")
+    if given:
+        check_plan(given, scans[0])
+    [solution] = Solver(network, refine, given, choices)(scans[0], scans[1:], start)
+    result, used = solution.transform.to("cpu"), solution.plan
 
     notes = (*_notes(fixed_images, scans[0]), *_notes(moving_images, scans[1]))
     for note in notes:

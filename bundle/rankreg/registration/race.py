@@ -1,0 +1,66 @@
+"""Which start a registration goes on from, and whether its scans share a contrast."""
+
+import dataclasses
+from collections.abc import Callable
+
+from rankreg.geometry.transform import Transform
+from rankreg.registration.fit import Judge
+from rankreg.registration.plan import Plan
+from rankreg.registration.pyramid import optimise
+from rankreg.registration.scan import Scan
+from rankreg.registration.start import Starts
+from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
+
+_PLAUSIBLE = 0.42  # of the best start's score
+_CLEAR_POLARITY, _SAME_POLARITY = 0.45, 0.6
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    starts: Starts
+    plan: Plan
+    winner: Transform  # after the first level
+
+    @classmethod
+    def run(
+        cls, fixed: Scan, moving: Scan, planned: Plan | Callable[[bool], Plan], initial: Transform | None
+    ) -> "Race":
+        """`planned` is a plan, or a function that makes one once it is known whether the scans share a contrast.
+
+        In one contrast, edges run the same way in both scans at every plausible start. If they do not, the scans are
+        first aligned with no regard to sign, and the edges are looked at again.
+        """
+        starts = Starts.find(fixed, moving, initial, search=planned.search if isinstance(planned, Plan) else True)
+        if isinstance(planned, Plan):
+            return cls(starts, planned, _best_start(fixed, moving, starts, planned))
+        best = max(fit.score(signed=False) for fit in starts.fits)
+        if any(fit.polarity < _CLEAR_POLARITY and fit.score(signed=False) > _PLAUSIBLE * best for fit in starts.fits):
+            plan = planned(False)
+            winner = _best_start(fixed, moving, starts, plan)
+            if Judge(fixed, moving, starts.spacing_mm / 2)([winner])[0].polarity < _SAME_POLARITY:
+                return cls(starts, plan, winner)
+        plan = planned(True)
+        return cls(starts, plan, _best_start(fixed, moving, starts, plan))
+
+
+def linear_rule(plan: Plan) -> type[Update]:
+    return Rigid if plan.transform == "rigid" else Affine
+
+
+def _best_start(fixed: Scan, moving: Scan, starts: Starts, plan: Plan) -> Transform:
+    """Run every start through the first level, and keep the one that then fits best.
+
+    An affine fit to two different people, or to a crop, often scores well and ends badly. So in a deformable run the
+    trusted starts compete without one.
+    """
+    if not starts.trusted[0].is_linear:  # a user's field, which the coarse levels would smooth away
+        return starts.trusted[0]
+    if plan.transform == "deformable":
+        found = optimise(fixed, moving, starts.contenders(plan.same_contrast), plan.linear, Affine)
+        entrants = optimise(fixed, moving, starts.with_distinct(found), plan.deformable[:1], Diffeomorphic)
+    else:
+        entrants = optimise(fixed, moving, starts.trusted + starts.found, plan.linear[:1], linear_rule(plan))
+    if len(entrants) == 1:
+        return entrants[0]
+    fits = Judge(fixed, moving, starts.spacing_mm / 2)(entrants)
+    return entrants[starts.merits(entrants, fits, plan.same_contrast).argmax()]
