@@ -6,24 +6,40 @@ The public names load on first use, so that `rankreg --help` does not wait for t
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rankreg.errors import InputError
+from rankreg.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from rankreg.geometry.image import Image, LabelMap
-    from rankreg.geometry.transform import Transform
-    from rankreg.registration.plan import Plan
-    from rankreg.workflows.register import Registration, register
+    from rankreg.geometry.image import Image as Image
+    from rankreg.geometry.image import LabelMap as LabelMap
+    from rankreg.geometry.transform import Transform as Transform
+    from rankreg.io.points import Points as Points
+    from rankreg.registration.plan import Plan as Plan
+    from rankreg.workflows.apply import apply as apply
+    from rankreg.workflows.cohort import run_cohort as run_cohort
+    from rankreg.workflows.evaluate import evaluate as evaluate
+    from rankreg.workflows.group import register_group as register_group
+    from rankreg.workflows.register import Registration as Registration
+    from rankreg.workflows.register import register as register
+    from rankreg.workflows.segment import leave_one_out as leave_one_out
+    from rankreg.workflows.segment import segment as segment
 
-__version__ = "0.1.0"
-__all__ = ["Image", "InputError", "LabelMap", "Plan", "Registration", "Transform", "register"]
+__version__ = "0.2.0"
 _MODULES = {
     "Image": "geometry.image",
     "LabelMap": "geometry.image",
     "Transform": "geometry.transform",
+    "Points": "io.points",
     "Plan": "registration.plan",
+    "apply": "workflows.apply",
+    "run_cohort": "workflows.cohort",
+    "evaluate": "workflows.evaluate",
+    "register_group": "workflows.group",
     "Registration": "workflows.register",
     "register": "workflows.register",
+    "leave_one_out": "workflows.segment",
+    "segment": "workflows.segment",
 }
+__all__ = ["InputError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,10 @@
 """The one error that blames the input, and wording shared by its messages."""
 
 import difflib
+import importlib
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,6 +22,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name), known, n=1)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(known)}"
     return InputError(f"unknown {kind} '{name}': {hint}")
+
+
+def needed(module: str, extra: str) -> Any:
+    """An optional library, or an error that says how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f'this needs {module}; in the rankreg folder, run: pip install ".[{extra}]"') from error
 
 
 def users_error(error: BaseException | None) -> InputError | OSError | None:

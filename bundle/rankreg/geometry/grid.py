@@ -138,5 +138,9 @@ class Grid:
         axes = self.affine[:3, order] * [-1 if axis in flipped else 1 for axis in range(3)]
         return Grid.centred([self.shape[axis] for axis in order], axes, self.centre_mm)
 
+    def like(self, other: "Grid") -> "Grid":
+        """This grid, to be written with as many dimensions as `other`."""
+        return self if other.ndim == 3 else Grid(self.shape, self.affine, self.affine[:, _REVERSED])
+
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.allclose(other.inverse @ self.affine, np.eye(4), atol=1e-3)

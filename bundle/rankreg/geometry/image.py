@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Box, Grid
-from rankreg.io.files import FilePath, name_of, read_volume, write_volume
+from rankreg.io.files import FilePath, has_suffix, name_of, read_volume, write_dicom_segmentation, write_volume
 from rankreg.io.volume import Volume
 
 MAX_LABELS = 4096
@@ -30,9 +30,12 @@ class Image:
         """From a path, or a nibabel, SimpleITK or MONAI image. `role` names it in messages if it has no path."""
         if isinstance(source, cls):
             return source
-        volume = read_volume(source, role)
+        return cls.of(read_volume(source, role), name_of(source, role))
+
+    @classmethod
+    def of(cls, volume: Volume, name: str) -> "Image":
         values = torch.from_numpy(np.require(volume.array[0], np.float32, ["C", "W"]))
-        return cls(values, Grid.of(volume), name_of(source, role), volume.notes)
+        return cls(values, Grid.of(volume), name, volume.notes)
 
     def save(self, path: FilePath) -> None:
         write_volume(path, self.grid.volume(self.values.cpu().numpy()[None]))
@@ -88,7 +91,13 @@ class LabelMap:
         places = np.where(np.isin(ids, self.ids), np.searchsorted(self.ids, ids), -1)
         return (self.classes[box] == torch.from_numpy(places).to(self.classes).view(-1, 1, 1, 1))[None].float()
 
-    def save(self, path: FilePath) -> None:
-        """Write an image file. One that ends in `.seg.nrrd` is a 3D Slicer segmentation, and keeps the names."""
+    def save(self, path: FilePath, series: FilePath | None = None) -> None:
+        """Write an image file, a 3D Slicer `.seg.nrrd`, or a DICOM SEG (`.dcm`) of the `series` that it lies on."""
         names = {label: self.names.get(label, f"Label {label}") for label in self.ids[1:].tolist()}
-        write_volume(path, dataclasses.replace(self.grid.volume(self.array[None]), names=names))
+        volume = dataclasses.replace(self.grid.volume(self.array[None]), names=names)
+        if not has_suffix(path, (".dcm",)):
+            write_volume(path, volume)
+        elif series is not None and Image.read(series).grid.matches(self.grid):
+            write_dicom_segmentation(path, volume, series)
+        else:
+            raise InputError(f"{path}: a DICOM SEG needs the DICOM series on whose grid the labels lie")

@@ -55,25 +55,6 @@ class Transform:
         grid = Grid((1, 1, 1), fixed.affine)
         return cls(fixed, moving, np.eye(4) if matrix is None else matrix, torch.zeros(1, 3, 1, 1, 1), grid)
 
-    @classmethod
-    def read(cls, path: files.FilePath, fixed: Grid, moving: Grid) -> "Transform":
-        """From a linear transform or a displacement field of ITK, ANTs or rankreg."""
-        if files.has_suffix(path, files.MATRIX_SUFFIXES):
-            return cls.linear(fixed, moving, files.read_matrix(path))
-        volume = files.read_field(path)
-        grid, offsets = Grid.of(volume), torch.from_numpy(volume.array)[None]
-        # The best linear fit becomes the matrix. The remainder is small, and so can be refined and inverted.
-        slopes = np.eye(4)
-        for axis in np.flatnonzero(grid.spans):
-            profile = volume.array.mean(tuple({1, 2, 3} - {axis + 1}), dtype=np.float64)
-            slopes[:3, axis] = np.polyfit(np.arange(grid.shape[axis]), profile.T, 1)[0]
-        slopes[:3, :3] *= grid.spans
-        slopes[:3, 3] = volume.array.mean((1, 2, 3), dtype=np.float64) - slopes[:3, :3] @ np.subtract(grid.shape, 1) / 2
-        matrix = np.eye(4)
-        matrix[:3] += slopes[:3] @ grid.inverse
-        _add_linear(offsets[0], -slopes)
-        return cls(fixed, moving, matrix, turned(offsets, np.linalg.inv(matrix @ grid.affine)), grid)
-
     def to(self, device: torch.device | str) -> "Transform":
         return dataclasses.replace(self, field=self.field.to(device))
 
@@ -108,7 +89,7 @@ class Transform:
         """Moving point minus fixed point at each fixed voxel, as RAS components (3, z, y, x)."""
         to_field = as_batch(self.field_grid.inverse @ self.fixed.affine, self.field)
         offsets = sample(turned(self.field, self.matrix @ self.field_grid.affine), None, to_field, self.fixed.shape)[0]
-        _add_linear(offsets, (self.matrix - np.eye(4)) @ self.fixed.affine)
+        add_linear(offsets, (self.matrix - np.eye(4)) @ self.fixed.affine)
         if self.inverse_of and self.fixed.spacing_mm.max() > 0.45 * self.inverse_of.field_grid.spacing_mm.max():
             return fitted_to_round_trip(offsets, self.fixed, self.inverse_of.displacement_mm(), self.inverse_of.fixed)
         return offsets
@@ -148,6 +129,20 @@ class Transform:
         field, grid = invert(self.field, self.field_grid, self.fixed.voxels)
         return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine), self)
 
+    def then(self, other: "Transform") -> "Transform":
+        """The map that takes a point through this transform and then through `other`."""
+        matrix = other.matrix @ self.matrix
+        if other.is_linear:
+            return Transform(self.fixed, other.moving, matrix, self.field, self.field_grid)
+        # Seen from before this matrix, the other field lies on another grid, in whose voxels its vectors are the same.
+        nodes = Grid(other.field_grid.shape, np.linalg.inv(self.matrix) @ other.field_grid.affine)
+        later = Transform(self.fixed, other.moving, matrix, other.field, nodes)
+        if self.is_linear:
+            return later
+        to_nodes, field = nodes.inverse @ self.fixed.affine, self.field_on(self.fixed)
+        field += sample(turned(other.field, np.linalg.inv(to_nodes)), field, as_batch(to_nodes, field))
+        return dataclasses.replace(later, field=field, field_grid=self.fixed)
+
     def save(self, path: files.FilePath) -> None:
         """Write the whole map as a field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""
         if not files.has_suffix(path, files.MATRIX_SUFFIXES):
@@ -158,7 +153,7 @@ class Transform:
             raise InputError(f"{path}: this transform is not linear; save it as .nii.gz")
 
 
-def _add_linear(offsets: Tensor, matrix: np.ndarray) -> None:
+def add_linear(offsets: Tensor, matrix: np.ndarray) -> None:
     """Add `matrix @ index` to (3, z, y, x) in place, with no second array of that size."""
     z, y, x = (matrix[:3, axis, None] * np.arange(side) for axis, side in enumerate(offsets.shape[1:]))
     offsets += torch.from_numpy(y[:, None, :, None] + x[:, None, None, :]).to(offsets)

@@ -33,37 +33,88 @@ def name_of(source: Any, role: str) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else role
 
 
+def split_series(source: FilePath) -> tuple[Path, str | None]:
+    """A path, and the number in FOLDER@N that chooses one of several DICOM series."""
+    path = Path(source).expanduser()
+    folder, _, number = str(path).rpartition("@")
+    return (
+        (Path(folder), number)
+        if folder and number.isdigit() and Path(folder).is_dir() and not path.exists()
+        else (path, None)
+    )
+
+
 def read_volume(source: Any, role: str = "image", vectors: bool = False) -> Volume:
     """Read a file, a folder of DICOM slices, or a nibabel, SimpleITK or MONAI image."""
     name = name_of(source, role)
     if isinstance(source, str | os.PathLike):
-        with _reading(source) as path:
-            reader = _with_itk("dicom") if path.is_dir() else nifti if has_suffix(path, NIFTI_SUFFIXES) else _with_itk()
-            volume = reader.read(path, vectors)
+        path, number = split_series(source)
+        with reading(path):
+            if _is_dicom(path):
+                volume = _module("dicom").read(path, vectors, number)
+            else:
+                volume = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).read(path, vectors)
     elif isinstance(source, SpatialImage):
         volume = nifti.from_nibabel(source, name, vectors)
     elif hasattr(source, "GetDirection"):
-        volume = _with_itk().from_itk(source, name, vectors)
+        volume = _module().from_itk(source, name, vectors)
     elif hasattr(source, "meta") and hasattr(source, "affine"):
         volume = _from_monai(source, name)
     else:
         raise InputError(f"{role}: give a path, or a nibabel, SimpleITK or MONAI image, not {type(source).__name__}")
+    return _checked(volume, name)
+
+
+def read_series(source: Any) -> list[Volume]:
+    """Each volume of a 4-D NIfTI, NRRD or MetaImage series. Any other image is a series of one."""
+    name, volumes = name_of(source, "series"), []
+    if isinstance(source, str | os.PathLike) and has_suffix(source, IMAGE_SUFFIXES):
+        with reading(source) as path:
+            volumes = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).series(path, name)
+    elif isinstance(source, SpatialImage) or hasattr(source, "GetDirection"):
+        volumes = (nifti if isinstance(source, SpatialImage) else _module()).series(source, name)
+    return [_checked(volume, name) for volume in volumes] or [read_volume(source)]
+
+
+def _checked(volume: Volume, name: str) -> Volume:
     check_axes(volume.affine[:3, : volume.ndim], name)
     if not np.isfinite(volume.affine).all():
         raise InputError(f"{name}: its header gives no valid origin")
     return volume
 
 
+def _is_dicom(path: Path) -> bool:
+    if path.is_dir():
+        return True
+    with path.open("rb") as file:
+        return has_suffix(path, (".dcm",)) or file.read(132)[128:] == b"DICM"
+
+
+def dicom_files(source: FilePath) -> list[Path]:
+    """The files of a series, in the order of its slices."""
+    path, number = split_series(source)
+    if not (path.exists() and _is_dicom(path)):
+        raise InputError(f"{source}: DICOM output needs a DICOM series to refer to")
+    return _module("dicom").series_files(path, number)
+
+
+def write_dicom_segmentation(path: FilePath, labels: Volume, series: FilePath) -> None:
+    _module("dicom_writer").write_segmentation(Path(path), labels, dicom_files(series))
+
+
 def write_volume(path: FilePath, volume: Volume) -> None:
     if not has_suffix(path, IMAGE_SUFFIXES):
         raise InputError(f"{path}: images are written as {', '.join(IMAGE_SUFFIXES)}")
     with replacing(path) as partial:
-        (nifti if has_suffix(path, NIFTI_SUFFIXES) else _with_itk()).write(partial, volume)
+        (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).write(partial, volume)
 
 
 def read_field(path: FilePath) -> Volume:
     """A displacement field of ITK or ANTs, with three RAS components."""
-    volume = read_volume(path, vectors=True)
+    return _in_ras(read_volume(path, vectors=True), path)
+
+
+def _in_ras(volume: Volume, path: FilePath) -> Volume:
     vectors = np.zeros((3, *volume.array.shape[1:]), np.float32)
     vectors[: volume.ndim] = volume.array
     vectors[:2] *= -1
@@ -81,22 +132,24 @@ def write_field(path: FilePath, volume: Volume) -> None:
     write_volume(path, dataclasses.replace(volume, array=vectors))
 
 
-def read_matrix(source: FilePath) -> np.ndarray:
-    with _reading(source) as path:
-        return _with_itk().read_matrix(path)
+def read_transform(source: FilePath, grid: Volume | None) -> np.ndarray | Volume:
+    """An ITK transform file: a matrix in RAS if it is linear, or else a field, on its own grid or on `grid`."""
+    with reading(source) as path:
+        stored = _module().read_transform(path, grid)
+    return _in_ras(stored, source) if isinstance(stored, Volume) else stored
 
 
 def write_matrix(path: FilePath, matrix: np.ndarray, ndim: int) -> None:
     with replacing(path) as partial:
-        _with_itk().write_matrix(partial, matrix, ndim)
+        _module().write_matrix(partial, matrix, ndim)
 
 
-def _with_itk(module: str = "itk") -> Any:
+def _module(module: str = "itk") -> Any:
     return importlib.import_module(f"rankreg.io.{module}")
 
 
 @contextlib.contextmanager
-def _reading(source: FilePath) -> Iterator[Path]:
+def reading(source: FilePath) -> Iterator[Path]:
     """Turn each way in which a file fails to open into one message that names it."""
     path = Path(source).expanduser()
     if not path.exists():
@@ -107,7 +160,16 @@ def _reading(source: FilePath) -> Iterator[Path]:
         yield path
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, RuntimeError, zlib.error, ImageFileError, HeaderDataError) as error:
+    except (
+        OSError,
+        EOFError,
+        OverflowError,
+        ValueError,
+        RuntimeError,
+        zlib.error,
+        ImageFileError,
+        HeaderDataError,
+    ) as error:
         cause = str(error).strip().splitlines()[-1 if isinstance(error, RuntimeError) else 0]
         raise InputError(f"{path}: cannot be read; it is cut short, damaged or of another format ({cause})") from error
 

@@ -24,7 +24,7 @@ def from_nibabel(image: Any, name: str, vectors: bool = False) -> Volume:
         raise InputError(f"{name}: holds colour or complex voxels, where one value a voxel is needed")
     if vectors and (len(size) != 5 or size[3] != 1 or size[4] not in (2, 3)):
         raise InputError(f"{name}: not a displacement field, which has the shape (X, Y, Z, 1, 3)")
-    check_size(size[:3] if vectors else size, name)
+    check_size(tuple(map(int, size[:3] if vectors else size)), name)
     affine, notes = _placement(image, name)
     array = np.asanyarray(image.dataobj).T.reshape(-1, *(*size, 1)[2::-1])
     if vectors and image.header["intent_code"] == _RAS_VECTORS:
@@ -58,6 +58,16 @@ def _placement(image: Any, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
 
 def read(path: Path, vectors: bool = False) -> Volume:
     return from_nibabel(nibabel.load(path, mmap=False), str(path), vectors)
+
+
+def series(source: Any, name: str) -> list[Volume]:
+    """The volumes of a 4-D image; none for any other."""
+    image = nibabel.load(source, mmap=False) if isinstance(source, Path) else source
+    if len(image.shape) != 4 or image.get_data_dtype().kind not in "biuf":
+        return []
+    check_size(image.shape[:3], name, image.shape[3])
+    affine, notes = _placement(image, name)
+    return [Volume(array[None], affine, 3, notes) for array in np.asanyarray(image.dataobj).T]
 
 
 def write(path: Path, volume: Volume) -> None:

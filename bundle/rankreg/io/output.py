@@ -1,6 +1,7 @@
 """A command's output folder: earlier results are protected, and new ones appear together."""
 
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,10 +20,13 @@ class OutputFolder:
             raise InputError(f"{nearest}: a file, where the output folder should be")
         present = [self.folder / name for name in names if (self.folder / name).exists()]
         for source in (Path(item).expanduser() for item in inputs if isinstance(item, str | Path)):
-            if source.exists() and any(source.samefile(path) for path in present):
+            places = [source, *source.resolve().parents] if present and source.exists() else []
+            if any(place.samefile(path) for place in places for path in present):
                 raise InputError(f"{source}: this input would be replaced by a result; choose another output folder")
         if present and not overwrite:
-            raise InputError(f"{self.folder}: holds earlier results; choose another folder, or pass --overwrite")
+            raise InputError(
+                f"{self.folder}: holds earlier results ({present[0].name}); write elsewhere, or pass --overwrite"
+            )
 
     @contextlib.contextmanager
     def staged(self) -> Iterator[Path]:
@@ -32,6 +36,8 @@ class OutputFolder:
             yield Path(scratch)
             (self.folder / self.names[-1]).unlink(missing_ok=True)
             for name in self.names:
+                if (self.folder / name).is_dir():
+                    shutil.rmtree(self.folder / name)
                 if Path(scratch, name).exists():
                     Path(scratch, name).replace(self.folder / name)
                 else:

@@ -23,15 +23,15 @@ class Volume:
     names: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of the segments of a label map
 
 
-def check_size(size: Sequence[int], name: str) -> None:
+def check_size(size: Sequence[int], name: str, copies: int = 1) -> None:
     """Refuse, from the header alone, what is not one image of a size that can be held."""
     text = "×".join(map(str, size))
     if len(size) < 2 or sum(side > 1 for side in size[:3]) < 2 or min(size) < 1:
         raise InputError(f"{name}: {text} voxels are not a 2-D or 3-D image")
     if math.prod(size[3:]) > 1:
         raise InputError(f"{name}: a {text} series, where one volume is needed; save one volume of it")
-    if math.prod(size) > MAX_VOXELS:
-        raise InputError(f"{name}: {text} voxels are over the limit of {MAX_VOXELS:,}")
+    if math.prod(size) * copies > MAX_VOXELS:
+        raise InputError(f"{name}: {text}{f'×{copies}' * (copies > 1)} voxels are over the limit of {MAX_VOXELS:,}")
 
 
 def check_axes(axes_mm: np.ndarray, name: str) -> None:

@@ -1,6 +1,5 @@
 """What a registration network minimises."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -19,9 +18,10 @@ _SPREAD = 0.2  # of the result, as of a scan in [0, 1]; so the bending weight me
 
 
 class RegistrationLoss(nn.Module):
-    """similarity(moving ∘ field, fixed) + label loss + bending_weight · bending energy. Either loss may be None.
+    """similarity(moving ∘ field, fixed) + label_weight · label loss + bending_weight · bending energy.
 
-    All terms are taken per voxel, and the energy in voxels of the network's grid, so one weight serves all sizes.
+    Either loss may be None. All terms are taken per voxel, and the energy in voxels of the network's grid, so one
+    weight serves all sizes.
 
     With `contrast_sigma_vox`, both images first lose their local mean and contrast, over a Gaussian of that width. A
     loss on differences then stops deforming anatomy to make up for shading. Zero leaves them as the papers do.
@@ -33,13 +33,15 @@ class RegistrationLoss(nn.Module):
         bending_weight: float,
         contrast_sigma_vox: float = 0,
         label_loss: LabelLoss | None = None,
+        label_weight: float = 1,
     ) -> None:
         super().__init__()
-        self.similarity, self.label_loss = similarity, label_loss
+        self.similarity, self.label_loss, self.label_weight = similarity, label_loss, label_weight
         self.bending_weight, self.contrast_sigma_vox = bending_weight, contrast_sigma_vox
 
     def extra_repr(self) -> str:
-        return f"bending_weight={self.bending_weight}, contrast_sigma_vox={self.contrast_sigma_vox}"
+        labels = f", label_weight={self.label_weight}" if self.label_loss else ""
+        return f"bending_weight={self.bending_weight}, contrast_sigma_vox={self.contrast_sigma_vox}{labels}"
 
     def forward(self, fields: Sequence[Tensor], batch: Mapping[str, Tensor]) -> Tensor:
         """`batch` holds "image", a channel for each member; "inside", 1 where each has voxels; and maybe "anatomy".
@@ -53,8 +55,8 @@ class RegistrationLoss(nn.Module):
         terms = []
         if self.similarity is not None:
             terms.append(self._dissimilarity(self.similarity, image, counts, fields[-1]))
-        if self.label_loss is not None:
-            terms.append(functools.partial(self.label_loss, batch["anatomy"], counts=counts))
+        if (label_loss := self.label_loss) is not None:
+            terms.append(lambda field: self.label_weight * label_loss(batch["anatomy"], field, counts))
         *earlier, last = (sum(term(field) for term in terms) for field in fields)
         return last + _EARLIER_WEIGHT * sum(earlier) + self.bending_weight * bending_energy(fields[-1])
 

@@ -21,6 +21,10 @@ class Fit:
     square: float  # the mean of r²
     polarity: float  # +1 if every edge runs the same way in both scans, −1 if every one is reversed
 
+    def correlation(self, signed: bool) -> float:
+        """The mean or, across contrasts, the root mean square."""
+        return self.mean if signed else self.square**0.5
+
     def score(self, signed: bool) -> float:
         """Correlation, weighted so that a small and lucky overlap does not win, as odds.
 

@@ -65,17 +65,17 @@ def derive_plan(
         deformable = []
 
     def settled(level: Level) -> Level:
-        metrics = (
-            {metric: _ALONE.get(metric, 1)}
-            if metric
-            else {**level.metrics, **({} if same_contrast else _ACROSS_CONTRASTS)}
-        )
-        spacing_mm = float(f"{level.spacing_mm:.6g}")
-        return dataclasses.replace(level, spacing_mm=spacing_mm, metrics=metrics, signed=_SIGNED * same_contrast)
+        level = for_contrast(dataclasses.replace(level, spacing_mm=float(f"{level.spacing_mm:.6g}")), same_contrast)
+        return dataclasses.replace(level, metrics={metric: _ALONE.get(metric, 1)}) if metric else level
 
     return Plan(
         transform, True, same_contrast, tuple(map(settled, linear)), tuple(map(settled, deformable)), round(noise, 4)
     )
+
+
+def for_contrast(level: Level, same_contrast: bool) -> Level:
+    metrics = {**level.metrics, **({} if same_contrast else _ACROSS_CONTRASTS)}
+    return dataclasses.replace(level, metrics=metrics, signed=_SIGNED * same_contrast)
 
 
 def _spacings(first: float, last: float) -> list[float]:
@@ -111,6 +111,13 @@ def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, p
 def refinement_levels(plan: Plan, labelled: bool) -> tuple[Level, ...]:
     """The levels that follow a network, which takes the place of the coarse ones."""
     return plan.deformable[-2:]
+
+
+def group_levels(plan: Plan, labelled: bool | None) -> tuple[Level, ...]:
+    """The rounds of a group, after each of which the template is made anew. `labelled` is None with no network."""
+    if labelled is not None:
+        return refinement_levels(plan, labelled)
+    return tuple(level for level in plan.deformable for _ in range(2))
 
 
 def check_choices(**choices: str) -> None:

@@ -77,9 +77,18 @@ class Scan:
         blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
         return dataclasses.replace(level, values=filters.gaussian(level.grid.shape, blur)(level.values))
 
+    def without_levels(self) -> "Scan":
+        """The same scan with no pyramid kept, to free its memory."""
+        return dataclasses.replace(self)
+
+    def on_source(self, volume: Tensor) -> Tensor:
+        """(z, y, x) on this scan's grid, stored as the image was. The scan must not have been cropped to a mask."""
+        order, flipped = self.source.upright_axes()
+        return volume.flip(flipped).permute(*np.argsort(order).tolist()).contiguous()
+
     def _resized(self, shape: tuple[int, ...]) -> "Scan":
         if shape == self.grid.shape:
-            return dataclasses.replace(self)
+            return self.without_levels()
         resize = filters.resize(self.grid.shape, shape)
         return Scan(
             resize(self.values),

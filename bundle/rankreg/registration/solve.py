@@ -9,14 +9,14 @@ import numpy as np
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.networks import RegistrationNet
-from rankreg.registration.fit import Judge
+from rankreg.registration.fit import Fit, Judge
 from rankreg.registration.learned import predict
 from rankreg.registration.plan import Level, Plan
 from rankreg.registration.planner import derive_plan, refinement_levels
 from rankreg.registration.pyramid import optimise
 from rankreg.registration.race import Race, linear_rule
 from rankreg.registration.scan import Scan
-from rankreg.registration.start import matched_centres
+from rankreg.registration.start import coarse_spacing, matched_centres, plain_starts
 from rankreg.registration.unfold import unfolded
 from rankreg.registration.updates import Anchored, Diffeomorphic, Update
 
@@ -31,6 +31,23 @@ class Solution:
         last = self.steps[-1]
         return last if last.is_linear else unfolded(last)
 
+    @property
+    def same_contrast(self) -> bool:
+        return self.plan is None or self.plan.same_contrast
+
+    @property
+    def before(self) -> Transform:
+        """The headers' placement, or matched centres for scans that lie apart."""
+        grids = self.transform.fixed, self.transform.moving
+        return Transform.linear(*grids, plain_starts(*(grid.upright() for grid in grids))[0])
+
+    def fits(self, fixed: Scan, moving: Scan) -> list[Fit]:
+        """Before registration, and after each step."""
+        return _judge(fixed, moving)([self.before, *self.steps[:-1], self.transform])
+
+    def fit(self, fixed: Scan, moving: Scan) -> Fit:
+        return _judge(fixed, moving)([self.transform])[0]
+
 
 @dataclasses.dataclass(frozen=True)
 class Solver:
@@ -40,6 +57,15 @@ class Solver:
     refine: bool = True
     plan: Plan | None = None
     choices: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return self.plan.transform if self.plan else self.choices.get("transform", "deformable")
+
+    @property
+    def labelled(self) -> bool | None:
+        """Whether the network learnt from labels; None if there is no network."""
+        return None if self.network is None else "labelled" in self.network.traits
 
     def __call__(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None = None) -> list[Solution]:
         """One solution for each member. A network sees them as one group; the solver takes them in turn."""
@@ -54,13 +80,19 @@ class Solver:
         solutions = []
         predictions = predict(fixed, members, [race.winner for race in races], self.network)
         for member, race, found in zip(members, races, predictions, strict=True):
-            levels = refinement_levels(race.plan, "labelled" in self.network.traits)
+            levels = refinement_levels(race.plan, bool(self.labelled))
             solutions.append(Solution(_through(fixed, member, found, levels, Anchored), race.plan))
         return solutions
 
     def race(self, fixed: Scan, moving: Scan, initial: Transform | None = None) -> Race:
         planned = self.plan or functools.partial(derive_plan, fixed, moving, **self.choices)
         return Race.run(fixed, moving, planned, initial)
+
+
+def _judge(fixed: Scan, moving: Scan) -> Judge:
+    return Judge(
+        fixed, moving, max(coarse_spacing(fixed.grid, moving.grid) / 3, fixed.grid.mean_of(fixed.grid.spacing_mm))
+    )
 
 
 def _centred(fixed: Grid, moving: Grid) -> Transform:

@@ -7,17 +7,21 @@ from collections.abc import Iterator
 
 import numpy as np
 import PIL.Image
+from torch import Tensor
 
 from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import LabelMap
+from rankreg.geometry.transform import Transform
+from rankreg.io.segments import colour_of
+from rankreg.report.page import Html
 
 _PIXELS = 260  # along the scan's longest side
 _MESH_PIXELS = 10
-_PALETTE = np.array([(255, 209, 0), (0, 200, 255), (255, 92, 92), (120, 230, 80), (230, 130, 255), (255, 150, 40)])
 
 
 @dataclasses.dataclass(frozen=True)
 class Plane:
-    """Square pixels through the middle of a scan, laid out as radiologists view them."""
+    """Square pixels through a scan, laid out as radiologists view them."""
 
     name: str
     grid: Grid
@@ -28,7 +32,15 @@ class Plane:
         world = int(np.argmax(abs(direction)))
         return ("RAS" if direction[world] > 0 else "LPI")[world]
 
-    def figure(self, pixels: np.ndarray, drawing: str = "") -> str:
+    def cut(self, volume: Tensor, grid: Grid, transform: Transform | None = None) -> np.ndarray:
+        """The first channel of a volume on this plane, or where `transform` takes it. Black outside."""
+        values, inside = (transform or Transform.linear(grid, grid)).pull(volume[:, :1], grid, self.grid)[0, :, 0]
+        return (values * inside).cpu().numpy()
+
+    def cut_labels(self, labels: LabelMap) -> np.ndarray:
+        return Transform.linear(self.grid, labels.grid).warp(labels).classes[0].cpu().numpy()
+
+    def figure(self, pixels: np.ndarray, drawing: str = "") -> Html:
         """Inline SVG of an RGB picture in [0, 1], with a drawing over it and orientation letters."""
         height, width = self.grid.shape[1:]
         png = io.BytesIO()
@@ -42,26 +54,36 @@ class Plane:
         letters = "".join(f'<text x="{x}" y="{y}">{self.letter(axis, sign)}</text>' for axis, sign, x, y in places)
         source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
         image = f'<image width="{width}" height="{height}" href="{source}"/>'
-        return f'<svg viewBox="0 0 {width} {height}" width="{width}" role="img">{image}{drawing}{letters}</svg>'
+        return Html(f'<svg viewBox="0 0 {width} {height}" width="{width}" role="img">{image}{drawing}{letters}</svg>')
 
 
-def planes_of(scan: Grid) -> Iterator[Plane]:
-    """The three planes along a scan's own axes, or the one plane of a 2-D image."""
-    axes = [int(axis) for axis in np.argsort(-abs(scan.direction[2]), kind="stable")[:1]]
-    axes += sorted({0, 1, 2} - set(axes), key=lambda axis: -abs(scan.direction[1, axis]))
-    superior, anterior, right = axes
-    towards = {axis: scan.direction[:, axis] * np.sign(scan.direction[2 - i, axis]) for i, axis in enumerate(axes)}
-    pixel_mm = scan.extent_mm[scan.spans].max() / _PIXELS
-    views = (
-        ("Axial", superior, anterior, right),
-        ("Coronal", anterior, superior, right),
-        ("Sagittal", right, superior, anterior),
-    )
-    for name, normal, up, left in views:
-        if scan.spans[up] and scan.spans[left]:
-            shape = (1, *(max(round(scan.extent_mm[axis] / pixel_mm), 2) for axis in (up, left)))
-            steps = np.stack([towards[normal], -towards[up], -towards[left]], 1) * pixel_mm
-            yield Plane(name if scan.ndim == 3 else "Image", Grid.centred(shape, steps, scan.centre_mm))
+def planes_of(scan: Grid, labels: LabelMap | None = None) -> Iterator[Plane]:
+    """The three planes along a scan's own axes, or the one plane of a 2-D image. They pass through `labels`."""
+    upright = Grid((2, 2, 2), scan.affine).upright().direction  # a single slice may face any way
+    lengths = abs(upright.T @ scan.direction) @ (scan.extent_mm * scan.spans)
+    pixel_mm, inside = lengths.max() / _PIXELS, _point_in(labels) if labels else None
+    for name, normal, up, left in (("Axial", 0, 1, 2), ("Coronal", 1, 0, 2), ("Sagittal", 2, 0, 1)):
+        if min(lengths[up], lengths[left]) > 1e-3 * lengths.max():
+            shape = (1, *(max(round(lengths[axis] / pixel_mm), 2) for axis in (up, left)))
+            steps = np.stack([upright[:, normal], -upright[:, up], -upright[:, left]], 1) * pixel_mm
+            shift = 0 if inside is None else upright[:, normal] * (upright[:, normal] @ (inside - scan.centre_mm))
+            yield Plane(name if scan.ndim == 3 else "Image", Grid.centred(shape, steps, scan.centre_mm + shift))
+
+
+def _point_in(labels: LabelMap) -> np.ndarray | None:
+    """A labelled voxel, in the slice, then the row, that holds the most. The centre of two kidneys shows neither."""
+    part, index = labels.classes.cpu().numpy() > 0, []
+    if not part.any():
+        return None
+    for _ in range(2):
+        index.append(int(part.reshape(len(part), -1).sum(1).argmax()))
+        part = part[index[-1]]
+    columns = np.flatnonzero(part)
+    return labels.grid.affine[:3] @ [*index, columns[len(columns) // 2], 1]
+
+
+def palette(count: int) -> np.ndarray:
+    return np.array([colour_of(index) for index in range(count)]).reshape(-1, 3)
 
 
 def grey(values: np.ndarray) -> np.ndarray:
@@ -77,7 +99,7 @@ def outlined(pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     padded = np.pad(classes, 1, "edge")
     neighbours = np.stack([padded[2:, 1:-1], padded[:-2, 1:-1], padded[1:-1, 2:], padded[1:-1, :-2]])
     edge = (neighbours != classes).any(0) & (classes > 0)
-    return np.where(edge[..., None], _PALETTE[(classes - 1) % len(_PALETTE)] / 255, pixels)
+    return np.where(edge[..., None], palette(classes.max() + 1)[classes - 1], pixels)
 
 
 def diverging(ratio: np.ndarray) -> np.ndarray:

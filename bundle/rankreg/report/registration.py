@@ -1,58 +1,40 @@
-"""The report of one registration."""
-
-import html
-import string
-from collections.abc import Mapping, Sequence
-from importlib import resources
+"""Pictures of a registration."""
 
 import numpy as np
 from torch import Tensor
 
-from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.registration.scan import Scan
+from rankreg.report.page import Html, table
 from rankreg.report.planes import Plane, blend, diverging, grey, mesh, outlined, planes_of
 
+COLUMNS = ("Moving, warped", "Before", "After", "Deformation")
+LEGEND = (
+    "Before and after: the fixed image is green and the moving image magenta, so what agrees is grey. "
+    '"Before" follows the headers, or matches the centres of scans that lie apart. Deformation: the mesh leaves '
+    "out the linear part; red is where the moving anatomy is larger (fully at 4×), and blue where it is smaller (at ¼)."
+)
 
-def registration_page(
-    fixed: Scan,
-    moving: Scan,
-    before: Transform,
-    after: Transform,
-    jacobian: Tensor,
-    labels: LabelMap | None,
-    facts: Mapping[str, str],
-    notes: Sequence[str],
-) -> str:
-    """`labels` are the moving image's. `facts` and `notes` are shown as text, whatever they hold."""
-    still = Transform.linear(after.fixed, after.fixed)
-    classes = None if labels is None else labels.classes[None, None].float()
+
+def registration_pictures(
+    fixed: Scan, moving: Scan, before: Transform, after: Transform, jacobian: Tensor, labels: LabelMap | None = None
+) -> Html:
+    """Three planes, through the middle of `labels` if there are any. They are the moving image's, already warped."""
     rows = []
-    for plane in planes_of(after.fixed):
-        target = _cut(still, fixed.values[:, :1], fixed.grid, plane)
-        start, end = (_cut(transform, moving.values[:, :1], moving.grid, plane) for transform in (before, after))
-        shown = grey(target)
-        if labels is not None and classes is not None:
-            shown = outlined(shown, _cut(after, classes, labels.grid, plane, nearest=True).astype(int))
-        ratio = still.pull(jacobian[None, None], after.field_grid, plane.grid)[0, 0, 0].cpu().numpy()
-        figures = [
-            plane.figure(shown),
-            plane.figure(grey(end)),
-            plane.figure(blend(target, start)),
-            plane.figure(blend(target, end)),
-            plane.figure(diverging(ratio), mesh(after.field_on(plane.grid)[0, 1:, 0].double().cpu().numpy())),
-        ]
-        rows.append(f"<tr><th>{plane.name}</th>{''.join(f'<td>{figure}</td>' for figure in figures)}</tr>")
-    template = string.Template(resources.files(__package__).joinpath("registration.html").read_text("utf-8"))
-    return template.substitute(
-        notes="".join(f'<p class="note">{html.escape(note)}</p>' for note in notes),
-        facts="".join(f"<dt>{html.escape(name)}</dt><dd>{html.escape(text)}</dd>" for name, text in facts.items()),
-        outlines="" if labels is None else ", with warped labels",
-        rows="\n".join(rows),
-    )
+    for plane in planes_of(after.fixed, labels):
+        target = plane.cut(fixed.values, fixed.grid)
+        shown = grey(target) if labels is None else outlined(grey(target), plane.cut_labels(labels))
+        rows.append([plane.name, plane.figure(shown), *comparison(plane, target, moving, before, after, jacobian)])
+    return table(["", "Fixed" if labels is None else "Fixed, with warped labels", *COLUMNS], rows, "pictures")
 
 
-def _cut(transform: Transform, volume: Tensor, grid: Grid, plane: Plane, nearest: bool = False) -> np.ndarray:
-    values, inside = transform.pull(volume, grid, plane.grid, nearest)[0, :, 0].cpu().numpy()
-    return values * inside
+def comparison(
+    plane: Plane, target: np.ndarray, moving: Scan, before: Transform, after: Transform, jacobian: Tensor
+) -> list[Html]:
+    """The pictures that `COLUMNS` names."""
+    start, end = (plane.cut(moving.values, moving.grid, transform) for transform in (before, after))
+    ratio = Transform.linear(plane.grid, plane.grid).pull(jacobian[None, None], after.field_grid, plane.grid)
+    lines = mesh(after.field_on(plane.grid)[0, 1:, 0].double().cpu().numpy())
+    pictures = [plane.figure(pixels) for pixels in (grey(end), blend(target, start), blend(target, end))]
+    return [*pictures, plane.figure(diverging(ratio[0, 0, 0].cpu().numpy()), lines)]

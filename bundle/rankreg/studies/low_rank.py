@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from monai.transforms import Compose
 
 from rankreg.errors import InputError, unknown
@@ -125,7 +124,7 @@ class LowRankStudy:
 
     def _project(self) -> str:
         scan = Scan.of([Image.read(next(iter(self.test_cases.values())).image)])
-        axis = int(np.argmax(np.where(scan.grid.spans, scan.grid.spacing_mm.round(3), np.inf)))
+        axis = scan.grid.slice_axis
         clean = Image(scan.values[0, 0], scan.grid)
         noisy = Compose([Normalised("image"), AddNoised("image", "gaussian", 0.1)])({"image": clean, "seed": 0})[
             "image"

@@ -3,16 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import stats
 
+from rankreg.metrics.comparison import wilcoxon_p
 from rankreg.studies.trials import Scores
 
 _SIGNIFICANT = 0.05
-
-
-def wilcoxon_p(first: np.ndarray, second: np.ndarray) -> float:
-    """Two-sided, over targets."""
-    return 1.0 if np.array_equal(first, second) else float(stats.wilcoxon(first, second).pvalue)
 
 
 def comparison_table(blocks: Mapping[str, Mapping[str, Scores]], proposed: str) -> str:

@@ -1,13 +1,12 @@
 """Using a training run: finding it, and writing what its network makes of a set of pairs."""
 
-import csv
 from pathlib import Path
 from typing import Any
 
 from ignite.engine import Events
 
 from rankreg.errors import InputError
-from rankreg.io.atomic import replacing
+from rankreg.io.tables import write_table
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import flag
 from rankreg.training.run import RECORD, RUNS, read_record
@@ -57,20 +56,12 @@ class ResultWriter:
         if not self.scores_only:
             output["result"].save(self.folder / pair["name"], pair["moving"]["label"], overwrite=self.overwrite)
         print(pair["name"], _means(output["scores"]), flush=True)
-        self.rows.append({role: _as_text(pair[role]["name"]) for role in ("fixed", "moving")} | output["scores"])
+        self.rows.append({role: pair[role]["name"] for role in ("fixed", "moving")} | output["scores"])
 
     def _write_table(self, engine: Any) -> None:
-        with replacing(self.folder / "metrics.csv") as partial, partial.open("w", newline="", encoding="utf-8") as file:
-            table = csv.DictWriter(file, list({column: None for row in self.rows for column in row}))
-            table.writeheader()
-            table.writerows(self.rows)
+        write_table(self.folder / "metrics.csv", self.rows)
         print(f"Mean of {len(self.rows)} pairs: {_means(engine.state.metrics)}. The results are in {self.folder}")
 
 
 def _means(scores: dict[str, float]) -> str:
     return ", ".join(f"{name} {scores[name.lower()]:.3f}" for name in ("Dice", "correlation") if name.lower() in scores)
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{name}" if name.startswith(tuple("=+-@")) else name

@@ -1,7 +1,6 @@
 """Registration of one image to another."""
 
 import dataclasses
-import logging
 import os
 import time
 from collections.abc import Mapping
@@ -14,25 +13,23 @@ from rankreg.devices import choose_device
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.stored import read_transform
 from rankreg.geometry.transform import Transform
-from rankreg.io.files import FilePath, name_of
+from rankreg.io.files import FilePath
 from rankreg.io.output import OutputFolder
-from rankreg.networks import RegistrationNet
-from rankreg.networks.checkpoint import load_network
 from rankreg.registration.plan import Plan
-from rankreg.registration.planner import check_choices, check_plan
+from rankreg.registration.planner import check_plan
 from rankreg.registration.scan import Scan
-from rankreg.registration.solve import Solver
+from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
+from rankreg.workflows.record import paths_of
 from rankreg.workflows.result import OUTPUTS, Registration
-
-_log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
 def register(
     fixed: Any,
     moving: Any,
-    model: FilePath | RegistrationNet | None = None,
+    model: Model = None,
     *,
     refine: bool = True,
     transform: str | None = None,
@@ -65,42 +62,29 @@ def register(
         >>> result = rankreg.register("fixed.nii.gz", "moving.nii.gz")  # doctest: +SKIP
         >>> result.transform.save("field.nii.gz")  # doctest: +SKIP
     """
-    began = time.perf_counter()
-    named = {"transform": transform, "preset": preset, "metric": metric}
-    choices: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
-    if plan is not None and choices:
-        raise InputError(f"a plan already settles the {' and '.join(choices)}; edit the plan instead")
-    check_choices(**choices)
-    if model is None and not refine:
-        raise InputError("with no model and no refinement there is nothing to do")
-    given = None if plan is None else Plan.read(plan)
-    kind = given.transform if given else transform or "deformable"
-    if model is not None and kind != "deformable":
-        raise InputError(f"a model gives a deformable transform, not a {kind} one")
-    device = choose_device(device or "cpu")
-    network = model if model is None or isinstance(model, RegistrationNet) else load_network(model, device)
-
+    began, device = time.perf_counter(), choose_device(device or "cpu")
+    solver = solver_for(model, refine, device, plan, transform=transform, preset=preset, metric=metric)
     fixed_images, moving_images = _channels(fixed, "fixed"), _channels(moving, "moving")
-    _check_pair(fixed_images, moving_images)
+    if len(fixed_images) != len(moving_images) or not fixed_images:
+        counts = f"{len(fixed_images)} fixed and {len(moving_images)} moving"
+        raise InputError(f"each channel needs both images, and there are {counts}")
+    check_alike([*fixed_images, *moving_images])
     scans = _scan(fixed_images, fixed_mask, "fixed", device), _scan(moving_images, moving_mask, "moving", device)
-    grids = fixed_images[0].grid, moving_images[0].grid
-    start = None if initial is None else _initial(initial, *grids).to(device)
-    if start and not start.is_linear and (network is not None or kind != "deformable"):
-        raise InputError(f"{'a model' if network else f'a {kind} run'} cannot start from a displacement field")
+    start = None if initial is None else _initial(initial, scans[0].source, scans[1].source).to(device)
+    if start and not start.is_linear and (model is not None or solver.kind != "deformable"):
+        raise InputError(f"{'a model' if solver.network else f'a {solver.kind} run'} cannot start from a field")
+    if solver.plan:
+        check_plan(solver.plan, scans[0])
 
-    if given:
-        check_plan(given, scans[0])
-    [solution] = Solver(network, refine, given, choices)(scans[0], scans[1:], start)
-    result, used = solution.transform.to("cpu"), solution.plan
+    [solution] = solver(scans[0], scans[1:], start)
+    found = solution.transform.to("cpu")
 
-    notes = (*_notes(fixed_images, scans[0]), *_notes(moving_images, scans[1]))
-    for note in notes:
-        _log.warning(note)
+    notes = (*notes_on(fixed_images, scans[0]), *notes_on(moving_images, scans[1]))
     sources = {"model": model, "initial": initial, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     sources = {"fixed": fixed, "moving": moving, **sources}
-    inputs = {name: _paths(source) for name, source in sources.items() if source is not None}
+    inputs = {name: paths_of(_listed(source)) for name, source in sources.items() if source is not None}
     seconds = time.perf_counter() - began
-    return Registration(result, used, fixed_images[0], moving_images[0], scans, inputs, notes, seconds)
+    return Registration(found, fixed_images[0], moving_images[0], scans, solution, inputs, notes, seconds)
 
 
 def register_to_folder(
@@ -108,7 +92,7 @@ def register_to_folder(
 ) -> Registration:
     """Register and save, with every input and the folder checked before the work starts."""
     files = [options.get(name) for name in ("initial", "fixed_mask", "moving_mask")]
-    OutputFolder(out, OUTPUTS, overwrite, [*_paths(fixed), *_paths(moving), moving_labels, *files])
+    OutputFolder(out, OUTPUTS, overwrite, [*paths_of(_listed(fixed) + _listed(moving)), moving_labels, *files])
     labels = None if moving_labels is None else LabelMap.read(moving_labels)
     result = register(fixed, moving, **options)
     result.save(out, labels, overwrite=overwrite)
@@ -119,10 +103,6 @@ def _listed(source: Any) -> list[Any]:
     return list(source) if isinstance(source, list | tuple) else [source]
 
 
-def _paths(source: Any) -> list[str]:
-    return [item.name if isinstance(item, Image) else name_of(item, "(in memory)") for item in _listed(source)]
-
-
 def _channels(source: Any, role: str) -> list[Image]:
     return [Image.read(item, role) for item in _listed(source)]
 
@@ -131,28 +111,11 @@ def _scan(images: list[Image], mask: Any, role: str, device: torch.device) -> Sc
     return Scan.of(images, None if mask is None else Image.read(mask, f"{role} mask"), device)
 
 
-def _notes(images: list[Image], scan: Scan) -> list[str]:
-    notes = [note for image in images for note in image.notes]
-    if scan.missing:
-        notes.append(
-            f"{images[0].name}: {scan.missing} voxels are NaN, infinite or outside a channel; they are left out"
-        )
-    return notes
-
-
-def _check_pair(fixed: list[Image], moving: list[Image]) -> None:
-    if len(fixed) != len(moving) or not fixed:
-        raise InputError(f"each channel needs both images, and there are {len(fixed)} fixed and {len(moving)} moving")
-    for image in (*fixed, *moving):
-        if image.grid.spans.all() != fixed[0].grid.spans.all():
-            raise InputError(f"one of {fixed[0].name} and {image.name} is a single slice and the other a volume")
-
-
 def _initial(initial: Any, fixed: Grid, moving: Grid) -> Transform:
-    if isinstance(initial, Transform):
-        start = dataclasses.replace(initial, fixed=fixed, moving=moving, inverse_of=None)
-    elif isinstance(initial, str | os.PathLike):
-        start = Transform.linear(fixed, moving) if initial == "identity" else Transform.read(initial, fixed, moving)
+    if isinstance(initial, str) and initial == "identity":
+        start = Transform.linear(fixed, moving)
+    elif isinstance(initial, Transform | str | os.PathLike):
+        start = dataclasses.replace(read_transform(initial, grid=fixed), fixed=fixed, moving=moving, inverse_of=None)
     else:
         start = Transform.linear(fixed, moving, np.array(initial, float))
     matrix = start.matrix

@@ -2,25 +2,26 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-import rankreg
-from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, Warpable
 from rankreg.io.files import FilePath
 from rankreg.io.output import OutputFolder
-from rankreg.metrics.jacobian import jacobian_determinant
-from rankreg.registration.fit import Fit, Judge
+from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
+from rankreg.registration.doubts import doubts_about
+from rankreg.registration.fit import Fit
 from rankreg.registration.plan import Plan
 from rankreg.registration.scan import Scan
-from rankreg.registration.start import coarse_spacing, plain_starts
+from rankreg.registration.solve import Solution
+from rankreg.report.page import Html, chart, page
+from rankreg.report.registration import LEGEND, registration_pictures
+from rankreg.workflows.inputs import check_labels_lie_on
+from rankreg.workflows.record import provenance, write_record
 
 OUTPUTS = (
     "warped.nii.gz",
@@ -35,16 +36,21 @@ OUTPUTS = (
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Registration:
-    """`transform` maps fixed points to moving points. `plan` is None if a network alone made it."""
+    """`transform` maps fixed points to moving points. All else is worked out when it is first asked for."""
 
     transform: Transform
-    plan: Plan | None
     fixed: Image
     moving: Image
     scans: tuple[Scan, Scan] = dataclasses.field(repr=False)
+    solution: Solution = dataclasses.field(repr=False)
     inputs: Mapping[str, list[str]]
     notes: tuple[str, ...]
     seconds: float
+
+    @property
+    def plan(self) -> Plan | None:
+        """None if a network alone made the transform."""
+        return self.solution.plan
 
     @property
     def warped(self) -> Image:
@@ -58,21 +64,16 @@ class Registration:
     @property
     def correlation(self) -> float:
         """The mean local correlation after registration; across contrasts, its root mean square."""
-        return self._correlation(self._fits[1])
-
-    def _correlation(self, fit: Fit) -> float:
-        return fit.mean if self.plan is None or self.plan.same_contrast else fit.square**0.5
+        return self._fits[-1].correlation(self.solution.same_contrast)
 
     @functools.cached_property
-    def _before(self) -> Transform:
-        grids = self.fixed.grid, self.moving.grid
-        return Transform.linear(*grids, plain_starts(*(grid.upright() for grid in grids))[0])
+    def doubts(self) -> list[str]:
+        """Why this registration probably failed; empty if there is no sign that it did."""
+        return doubts_about(*self.scans, self.solution)
 
     @functools.cached_property
     def _fits(self) -> list[Fit]:
-        fixed, moving = self.scans
-        spacing_mm = max(coarse_spacing(fixed.grid, moving.grid) / 3, fixed.grid.mean_of(fixed.grid.spacing_mm))
-        return Judge(fixed, moving, spacing_mm)([self._before, self.transform])
+        return self.solution.fits(*self.scans)
 
     @functools.cached_property
     def _jacobian(self) -> Tensor:
@@ -80,41 +81,38 @@ class Registration:
 
     def summary(self) -> dict[str, Any]:
         """What result.json holds."""
-        before, after = self._fits
-        return {
-            "format": 1,
-            "rankreg": rankreg.__version__,
-            "inputs": self.inputs,
-            "seconds": round(self.seconds, 3),
-            "correlation": {"before": round(self._correlation(before), 4), "after": round(self.correlation, 4)},
-            "overlap": round(after.overlap, 4),
-            "jacobian": {"min": round(float(self._jacobian.min()), 4), "max": round(float(self._jacobian.max()), 4)},
+        progress = [round(fit.correlation(self.solution.same_contrast), 4) for fit in self._fits]
+        return provenance(self.inputs, self.seconds, self.doubts) | {
+            "correlation": {"before": progress[0], "after": progress[-1], "by_level": progress},
+            "overlap": round(self._fits[-1].overlap, 4),
+            "jacobian": jacobian_statistics(self._jacobian),
             "missing_voxels": {"fixed": self.scans[0].missing, "moving": self.scans[1].missing},
             "notes": self.notes,
             "plan": self.plan and self.plan.as_dict(),
         }
 
+    def pictures(self, warped_labels: LabelMap | None = None) -> Html:
+        return registration_pictures(*self.scans, self.solution.before, self.transform, self._jacobian, warped_labels)
+
     def save(self, folder: FilePath, moving_labels: Any = None, *, overwrite: bool = False) -> None:
         """Write all that `rankreg register` writes. Earlier results in `folder` are replaced only with `overwrite`."""
-        labels = None if moving_labels is None else LabelMap.read(moving_labels)
-        if labels and len(labels.ids) > 1 and not labels.grid.matches(self.moving.grid):  # noqa: SIM102
-            if not Transform.linear(self.moving.grid, labels.grid).warp(labels).classes.any():
-                raise InputError(f"{labels.name}: its labels lie wholly outside {self.moving.name}; check its header")
-        sources = [path for paths in self.inputs.values() for path in paths] + [labels and labels.name]
-        with OutputFolder(folder, OUTPUTS, overwrite, sources).staged() as scratch:
+        labels, inputs = None, dict(self.inputs)
+        if moving_labels is not None:
+            labels = LabelMap.read(moving_labels)
+            check_labels_lie_on(labels, self.moving.grid, self.moving.name)
+            labels, inputs["moving_labels"] = self.transform.warp(labels), [labels.name]
+        with OutputFolder(folder, OUTPUTS, overwrite, sum(inputs.values(), [])).staged() as scratch:
             self.warped.save(scratch / "warped.nii.gz")
             if labels is not None:
-                self.transform.warp(labels).save(scratch / "warped_labels.nii.gz")
+                labels.save(scratch / "warped_labels.nii.gz")
             self.transform.save(scratch / "field.nii.gz")
             self.transform.inverse().save(scratch / "inverse_field.nii.gz")
             if self.transform.is_linear:
                 self.transform.save(scratch / "linear.tfm")
-            self._describe(scratch, labels)
+            summary = self.summary() | provenance(inputs, self.seconds, self.doubts)
+            write_record(scratch, summary, self._report(summary, labels))
 
-    def _describe(self, folder: Path, labels: LabelMap | None) -> None:
-        from rankreg.report.registration import registration_page
-
-        summary = self.summary()
+    def _report(self, summary: dict[str, Any], labels: LabelMap | None) -> str:
         facts = {
             "Fixed": self.fixed.name,
             "Moving": self.moving.name,
@@ -123,6 +121,7 @@ class Registration:
             "Overlap": f"{summary['overlap']:.0%} of the fixed image, weighted towards its middle",
             "Volume ratio": "{min:.2f} to {max:.2f}".format(**summary["jacobian"]),
         }
-        page = registration_page(*self.scans, self._before, self.transform, self._jacobian, labels, facts, self.notes)
-        (folder / "report.html").write_text(page, "utf-8", "replace")
-        (folder / "result.json").write_text(json.dumps(summary, indent=2) + "\n")
+        progress = summary["correlation"]["by_level"]
+        convergence = chart("Local correlation", "levels done", range(len(progress)), progress)
+        sections = {"Alignment": self.pictures(labels), "Convergence": convergence}
+        return page("Registration report", facts, sections, LEGEND, self.doubts, self.notes)

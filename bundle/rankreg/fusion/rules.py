@@ -1,0 +1,50 @@
+"""The rules of fusion. Each gives probabilities (1, class, z, y, x) from a ballot."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from rankreg.fusion.ballot import Ballot, as_probabilities
+from rankreg.fusion.classifier import classify
+from rankreg.geometry.intensity import levelled
+from rankreg.losses import MvMMLoss
+from rankreg.losses.appearance import mog
+
+_PATCH_SIGMA_VOX, _SHADING_SIGMA_VOX, _FLAT, _GOOD_MATCH = 1.0, 3.0, 0.05, 0.01
+_FINISH_SIGMA_VOX = 0.4
+_CLASSIFIER_SHARE = 0.6
+_CONSISTENCY_SIGMA_VOX, _EM_STEPS = 0.7, 3
+
+
+def vote(ballot: Ballot) -> Tensor:
+    """Each atlas has one vote, which it shares among the labels about the point."""
+    return as_probabilities(ballot.shares.sum(0, keepdim=True))
+
+
+def local(ballot: Ballot) -> Tensor:
+    """Votes weighted by the inverse square of each atlas's patch distance from the target, shading aside."""
+    detail = levelled(torch.cat([ballot.target, ballot.images]), ballot.sigma(_SHADING_SIGMA_VOX), _FLAT)
+    weights = (ballot.smooth((detail[1:] - detail[:1]).square(), _PATCH_SIGMA_VOX) + _GOOD_MATCH) ** -2
+    return ballot.smooth(as_probabilities((weights * ballot.shares).sum(0, keepdim=True)), _FINISH_SIGMA_VOX)
+
+
+def mvmm(ballot: Ballot) -> Tensor:
+    """Eq. 10. The target has no labels, so its term is a mixture of Gaussians, fitted by EM under the others."""
+    model = MvMMLoss("ncc", ballot.sigma(_CONSISTENCY_SIGMA_VOX))
+    reached = ballot.shares.sum(1, keepdim=True)
+    consistency, appearance = model.describe(ballot.images, ballot.shares).chunk(2, 1)
+    atlases = (consistency * appearance * reached)[None]
+    posterior = model.posterior(atlases)
+    for _ in range(_EM_STEPS):
+        posterior = model.posterior(torch.cat([atlases, mog(ballot.target, posterior)[None]], 1))
+    return as_probabilities(posterior * (reached.amax(0) > 0))
+
+
+def learned(ballot: Ballot) -> Tensor:
+    """Local weighting, corrected by a classifier that the atlases train for this one target."""
+    weighted = local(ballot)
+    return weighted if len(ballot.images) < 3 else weighted.lerp(classify(ballot, weighted), _CLASSIFIER_SHARE)
+
+
+RULES: dict[str, Callable[[Ballot], Tensor]] = {"learned": learned, "local": local, "mvmm": mvmm, "vote": vote}

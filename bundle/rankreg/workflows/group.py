@@ -1,0 +1,188 @@
+"""Registration of a group of images to their own, unbiased template."""
+
+import dataclasses
+import functools
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rankreg.devices import choose_device
+from rankreg.errors import InputError
+from rankreg.geometry.image import Image
+from rankreg.geometry.intensity import useful_range
+from rankreg.geometry.transform import Transform
+from rankreg.io.files import FilePath, name_of, read_series
+from rankreg.io.folders import case_name, holds_cases, list_cases
+from rankreg.io.output import OutputFolder
+from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
+from rankreg.registration.doubts import doubts_about
+from rankreg.registration.groupwise import mean_scan, solve_group
+from rankreg.registration.scan import Scan
+from rankreg.registration.solve import Solution
+from rankreg.report.page import chart, page, table
+from rankreg.report.planes import grey, planes_of
+from rankreg.report.registration import COLUMNS, LEGEND, comparison
+from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
+from rankreg.workflows.record import paths_of, provenance, write_record
+
+OUTPUTS = ("template.nii.gz", "fields", "inverse_fields", "warped", "report.html", "result.json")
+_MOST_PICTURED = 12
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Group:
+    """`transforms` are in input order; each maps points of the template to that member."""
+
+    template: Image
+    transforms: list[Transform]
+    members: dict[str, Image]  # by name
+    scans: list[Scan] = dataclasses.field(repr=False)  # the template's, then the members'
+    solutions: list[Solution] = dataclasses.field(repr=False)
+    inputs: dict[str, list[str]]
+    notes: tuple[str, ...]
+    seconds: float
+
+    def between(self, fixed: int | str, moving: int | str) -> Transform:
+        """The map from one member to another, each given by its place or its name, through the template."""
+        first, second = (list(self.members).index(key) if isinstance(key, str) else key for key in (fixed, moving))
+        return self.transforms[first].inverse().then(self.transforms[second])
+
+    @functools.cached_property
+    def doubts(self) -> list[str]:
+        """Which members probably failed, and why."""
+        members = zip(self.members, self.scans[1:], self.solutions, strict=True)
+        return [f"{name}: {why}" for name, scan, found in members for why in doubts_about(self.scans[0], scan, found)]
+
+    def summary(self) -> dict[str, Any]:
+        """What result.json holds."""
+        members = {}
+        for name, scan, solution in zip(self.members, self.scans[1:], self.solutions, strict=True):
+            members[name] = {
+                "correlation_by_round": [
+                    round(fit.correlation(solution.same_contrast), 4) for fit in solution.fits(self.scans[0], scan)
+                ],
+                "jacobian": jacobian_statistics(jacobian_determinant(solution.transform)),
+                "missing_voxels": scan.missing,
+                "plan": solution.plan and solution.plan.as_dict(),
+            }
+        return provenance(self.inputs, self.seconds, self.doubts) | {"notes": self.notes, "members": members}
+
+    def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
+        """Write all that `rankreg group` writes."""
+        with OutputFolder(folder, OUTPUTS, overwrite, self.inputs["images"]).staged() as scratch:
+            self.template.save(scratch / "template.nii.gz")
+            for (name, image), transform in zip(self.members.items(), self.transforms, strict=True):
+                transform.save(scratch / "fields" / f"{name}.nii.gz")
+                transform.inverse().save(scratch / "inverse_fields" / f"{name}.nii.gz")
+                transform.warp(image).save(scratch / "warped" / f"{name}.nii.gz")
+            summary = self.summary()
+            write_record(scratch, summary, self._report(summary["members"]))
+
+    def _report(self, members: dict[str, Any]) -> str:
+        template, *scans = self.scans
+        planes = list(planes_of(self.template.grid))
+        before = mean_scan(scans, [solution.before for solution in self.solutions], self.template.grid)
+        means = [
+            [title, *(plane.figure(grey(plane.cut(mean.values, mean.grid))) for plane in planes)]
+            for title, mean in (("Before", before), ("After", template))
+        ]
+        progress = np.array([member["correlation_by_round"] for member in members.values()])
+        names, worst_first = list(members), np.argsort(progress[:, -1], kind="stable").tolist()
+        target, pictures = planes[0].cut(template.values, template.grid), []
+        for index in worst_first[:_MOST_PICTURED]:
+            ends = self.solutions[index].before, self.transforms[index]
+            pictures.append(
+                [names[index], *comparison(planes[0], target, scans[index], *ends, jacobian_determinant(ends[1]))]
+            )
+        rows = [
+            [names[i], *progress[i, [0, -1]].tolist(), "{min:.2f} to {max:.2f}".format(**members[names[i]]["jacobian"])]
+            for i in worst_first
+        ]
+        sections = {
+            "The mean of all members": table(["", *(plane.name for plane in planes)], means, "pictures"),
+            "The members that fit worst": table(["", *COLUMNS], pictures, "pictures"),
+            "Convergence": chart(
+                "Mean local correlation", "rounds done", range(progress.shape[1]), progress.mean(0).tolist()
+            ),
+            "All members, worst first": table(["Member", "Correlation before", "After", "Volume ratio"], rows),
+        }
+        facts = {"Members": len(members), "Time": f"{self.seconds:.2f} s"}
+        return page(
+            "Group report", facts, sections, f"The template is the fixed image. {LEGEND}", self.doubts, self.notes
+        )
+
+
+@torch.no_grad()
+def register_group(
+    images: Any, model: Model = None, *, refine: bool = True, preset: str | None = None, device: str | None = None
+) -> Group:
+    """Align images to a template that has their mean position, size, shape and brightness.
+
+    Args:
+        images: a list of paths, or of nibabel, SimpleITK or MONAI images; a folder of scans; or one 4-D series.
+        model, refine, preset, device: as for `register`.
+    """
+    began, place = time.perf_counter(), choose_device(device or "cpu")
+    solver = solver_for(model, refine, place, preset=preset)
+    sources = _sources(images)
+    members = _members(sources)
+    check_alike(list(members.values()))
+    scans = [Scan.of([image], device=place) for image in members.values()]
+    notes = [note for image, scan in zip(members.values(), scans, strict=True) for note in notes_on([image], scan)]
+    mean, solutions = solve_group(scans, solver)
+    low, high = np.median([useful_range(image.values) for image in members.values()], 0).tolist()
+    template = Image(low + (high - low) * mean.on_source(mean.values[0, 0]).cpu(), mean.source, "template")
+    transforms = [solution.transform.to("cpu") for solution in solutions]
+    inputs = {"images": paths_of(sources)} | ({} if model is None else {"model": paths_of([model])})
+    return Group(
+        template, transforms, members, [mean, *scans], solutions, inputs, tuple(notes), time.perf_counter() - began
+    )
+
+
+def group_to_folder(images: Any, out: FilePath, *, overwrite: bool = False, **options: Any) -> Group:
+    OutputFolder(out, OUTPUTS, overwrite, _sources(images))
+    group = register_group(images, **options)
+    group.save(out, overwrite=overwrite)
+    return group
+
+
+def _sources(images: Any) -> list[Any]:
+    is_one = (
+        isinstance(images, str | os.PathLike | Image) or hasattr(images, "affine") or hasattr(images, "GetDirection")
+    )
+    sources = [images] if is_one else list(images)
+    if len(sources) == 1 and isinstance(sources[0], str | os.PathLike) and holds_cases(sources[0]):
+        return [case.image for case in list_cases(sources[0]).values()]
+    return sources
+
+
+def _members(sources: Sequence[Any]) -> dict[str, Image]:
+    if len(sources) == 1 and not isinstance(sources[0], Image):
+        name = name_of(sources[0], "series")
+        members = {
+            f"{case_name(name)}_{n:03d}": Image.of(volume, f"{name}, volume {n}")
+            for n, volume in enumerate(read_series(sources[0]))
+        }
+    else:
+        members = {name: Image.read(source, name) for name, source in zip(_names(sources), sources, strict=True)}
+    if len(members) < 2:
+        raise InputError("a group needs two or more images, or a 4-D series")
+    return members
+
+
+def _names(sources: Sequence[Any]) -> list[str]:
+    """File names. Where some are the same, as with sub-01/T1 and sub-02/T1, folders' names go before them."""
+    paths = [Path(source).absolute() if isinstance(source, str | os.PathLike) else None for source in sources]
+    for depth in range(max((len(path.parts) for path in paths if path), default=2) - 1):
+        names = [
+            "_".join([*path.parts[1:][-1 - depth : -1], case_name(path)]) if path else f"image_{n:03d}"
+            for n, path in enumerate(paths)
+        ]
+        if len({name.casefold() for name in names}) == len(names):
+            return names
+    return [f"{case_name(path) if path else 'image'}_{n:03d}" for n, path in enumerate(paths)]

@@ -1,0 +1,129 @@
+"""Segmentation of one image from atlases."""
+
+import functools
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from rankreg.devices import choose_device
+from rankreg.errors import InputError, is_number, unknown
+from rankreg.fusion.ballot import Atlas
+from rankreg.fusion.rules import RULES
+from rankreg.fusion.tiles import fuse
+from rankreg.geometry.image import Image
+from rankreg.io.files import FilePath
+from rankreg.io.output import OutputFolder
+from rankreg.metrics.structures import score_structures
+from rankreg.registration.scan import Scan
+from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
+from rankreg.workflows.evaluate import OUTPUTS as SCORES
+from rankreg.workflows.evaluate import Evaluation
+from rankreg.workflows.inputs import Model, notes_on, solver_for
+from rankreg.workflows.record import paths_of
+from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_extras
+
+MOST_ATLASES = 30
+_GROUP_SIZE = 4
+
+
+@torch.no_grad()
+def segment(
+    target: Any,
+    atlases: Any,
+    model: Model = None,
+    *,
+    fusion: str | None = None,
+    most_atlases: int | None = None,
+    group_size: int | None = None,
+    refine: bool = True,
+    preset: str | None = None,
+    device: str | torch.device | None = None,
+) -> Segmentation:
+    """Register atlases to `target`, and fuse their labels.
+
+    Args:
+        target: a path, or a nibabel, SimpleITK or MONAI image.
+        atlases: a data folder, or a list of (image, labels) pairs.
+        fusion: "learned", "local", "mvmm" or "vote". The default is "learned", or "vote" across contrasts.
+        most_atlases: how many of the best-fitting atlases are used; 30 by default.
+        group_size: how many atlases a group network sees at once; 4 by default.
+        model, refine, preset, device: as for `register`.
+
+    Example:
+        >>> rankreg.segment("scan.nii.gz", "atlases").labels.save("labels.nii.gz")  # doctest: +SKIP
+    """
+    began, device = time.perf_counter(), choose_device(device or "cpu")
+    if fusion is not None and fusion not in RULES:
+        raise unknown("fusion", fusion, RULES)
+    count, size = _count("most_atlases", most_atlases, MOST_ATLASES), _count("group_size", group_size, _GROUP_SIZE)
+    solver, sources = solver_for(model, refine, device, preset=preset), list_atlases(atlases)
+    image = Image.read(target, "target")
+    scan = Scan.of([image], device=device)
+    chosen = choose_atlases(image, scan, sources, count)
+    label_maps = [labels for *_, labels in chosen]
+    ids, names = functools.reduce(np.union1d, [labels.ids for labels in label_maps]), structure_names(label_maps)
+    if len(ids) == 1:
+        raise InputError(f"{label_maps[0].name}: the atlases' label maps are all empty")
+    inputs = {
+        "target": paths_of([target]),
+        "atlases": paths_of(part for source, *_ in chosen for part in (source.image, source.labels)),
+    }
+    notes, votes = notes_on([image], scan), []
+    while chosen:  # a few at a time, so that only their normalised values stay in memory
+        group, chosen = chosen[:size], chosen[size:]
+        scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]
+        for (source, atlas, labels), member, solution in zip(group, scans, solver(scan, scans), strict=True):
+            notes += notes_on([atlas], member)
+            votes.append(Vote(source.name, member.without_levels(), labels, solution))
+    # Rules that compare intensities would be misled by atlases of another contrast.
+    fusion = fusion or ("learned" if 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes) else "vote")
+    placed = [Atlas(vote.scan.values, vote.scan.grid, vote.labels, vote.solution.transform) for vote in votes]
+    tiles = list(fuse(scan.values, scan.grid, placed, ids, RULES[fusion]))
+    inputs |= {} if model is None else {"model": paths_of([model])}
+    return Segmentation(
+        image, scan, votes, tiles, ids, names, fusion, inputs, tuple(notes), time.perf_counter() - began
+    )
+
+
+def segment_to_folder(
+    target: Any, atlases: Any, out: FilePath, *, also: Sequence[str] = (), overwrite: bool = False, **options: Any
+) -> Segmentation:
+    """Segment and save, with the folder and the extra outputs checked before the work starts."""
+    sources = list_atlases(atlases)
+    OutputFolder(
+        out, OUTPUTS, overwrite, [target, *(part for source in sources for part in (source.image, source.labels))]
+    )
+    check_extras(also, paths_of([target])[0])
+    result = segment(target, sources, **options)
+    result.save(out, also, overwrite=overwrite)
+    return result
+
+
+def leave_one_out(atlases: Any, out: FilePath | None = None, *, overwrite: bool = False, **options: Any) -> Evaluation:
+    """Segment each atlas from the others, and score it against its own labels."""
+    sources = list_atlases(atlases)
+    if len(sources) < 2:
+        raise InputError("leave-one-out needs two or more atlases")
+    if out is not None:
+        OutputFolder(out, SCORES, overwrite)
+    scores = {}
+    for source in tqdm(sources, "atlases", disable=None):
+        image, truth = source.read()
+        others = [other for other in sources if other is not source]
+        name = source.name if source.name not in scores else str(Path(image.name))
+        scores[name] = score_structures(truth, segment(image, others, **options).labels)
+    evaluation = Evaluation({"leave-one-out": scores})
+    if out is not None:
+        evaluation.save(out, overwrite=overwrite)
+    return evaluation
+
+
+def _count(name: str, value: int | None, default: int) -> int:
+    if value is not None and not (is_number(value) and value >= 1 and value % 1 == 0):
+        raise InputError(f"{name} must be a whole number above 0, not {value!r}")
+    return int(value or default)

@@ -1,0 +1,176 @@
+"""The result of a segmentation, and the files that hold it."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.errors import needed, unknown
+from rankreg.fusion.classifier import SEED
+from rankreg.fusion.tiles import Tile
+from rankreg.geometry.image import Image, LabelMap
+from rankreg.io.files import FilePath, dicom_files
+from rankreg.io.output import OutputFolder
+from rankreg.io.tables import write_table
+from rankreg.registration.doubts import doubts_about
+from rankreg.registration.scan import Scan
+from rankreg.registration.solve import Solution
+from rankreg.report.page import page, table
+from rankreg.report.segmentation import LEGEND, segmentation_pictures, volumes_table
+from rankreg.workflows.record import provenance, write_record
+
+EXTRAS = {"probabilities": "probabilities", "nrrd": "labels.seg.nrrd", "dicom": "labels.dcm"}
+OUTPUTS = ("labels.nii.gz", "uncertainty.nii.gz", "volumes.csv", *EXTRAS.values(), "report.html", "result.json")
+_ASKED = 3  # of the best atlases are checked for failure
+
+
+class Vote(NamedTuple):
+    """An atlas, and its registration to the target."""
+
+    name: str
+    scan: Scan
+    labels: LabelMap
+    solution: Solution
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Segmentation:
+    """Everything lies on the target's grid."""
+
+    target: Image
+    scan: Scan = dataclasses.field(repr=False)
+    votes: list[Vote] = dataclasses.field(repr=False)
+    tiles: list[Tile] = dataclasses.field(repr=False)
+    ids: np.ndarray
+    names: Mapping[int, str]
+    fusion: str
+    inputs: dict[str, list[str]]
+    notes: tuple[str, ...]
+    seconds: float
+
+    @functools.cached_property
+    def labels(self) -> LabelMap:
+        classes = self._assembled([tile.places[tile.probabilities.max(0).indices] for tile in self.tiles], torch.int16)
+        return LabelMap(classes, self.ids, self.target.grid, "labels", self.names)
+
+    @functools.cached_property
+    def uncertainty(self) -> Image:
+        """One minus the probability of the chosen label."""
+        doubt = self._assembled([(1 - tile.probabilities.amax(0)).clamp_(0, 1) for tile in self.tiles])
+        return Image(doubt, self.target.grid, "uncertainty")
+
+    def probability(self, label: int) -> Image:
+        """The probability of one label, or of the background for 0."""
+        place, outside = self.ids.tolist().index(label), float(label == 0)
+        parts = [tile.probabilities[tile.places == place].sum(0).clamp_(0, 1) - outside for tile in self.tiles]
+        return Image(self._assembled(parts) + outside, self.target.grid, f"probability of {label}")
+
+    def _assembled(self, parts: Sequence[Tensor], dtype: torch.dtype = torch.float32) -> Tensor:
+        whole = torch.zeros(self.scan.grid.shape, dtype=dtype)
+        for tile, part in zip(self.tiles, parts, strict=True):
+            whole[tile.box] = part
+        return self.scan.on_source(whole)
+
+    @functools.cached_property
+    def volumes(self) -> list[dict[str, Any]]:
+        """For each label: its size, and its confidence, which is the Dice expected from its own probabilities."""
+        voxels, expected, agreed = np.zeros((3, len(self.ids)))
+        for tile in self.tiles:
+            best, chosen = (part.flatten().numpy() for part in tile.probabilities.max(0))
+            places = tile.places.numpy()
+            voxels += np.bincount(places[chosen], minlength=len(voxels))
+            agreed += np.bincount(places[chosen], best, len(voxels))
+            expected[places] += tile.probabilities.sum((1, 2, 3)).numpy()
+        grid = self.target.grid
+        column, unit = (
+            ("volume_ml", grid.spacing_mm.prod() / 1000) if grid.ndim == 3 else ("area_mm2", grid.spacing_mm[1:].prod())
+        )
+        confidence = 2 * agreed / np.maximum(voxels + expected, 1e-9)
+        return [
+            {
+                "label": label,
+                "name": self.names.get(label, ""),
+                "voxels": int(voxels[k]),
+                column: float(f"{voxels[k] * unit:.6g}"),
+                "confidence": round(float(confidence[k]), 4),
+            }
+            for k, label in enumerate(self.ids.tolist())
+            if label
+        ]
+
+    @property
+    def confidence(self) -> float:
+        """The mean over labels. It ranks cases; it is not the Dice that a person's labels would give."""
+        return round(float(np.mean([row["confidence"] for row in self.volumes])), 4)
+
+    @functools.cached_property
+    def _ranked(self) -> list[tuple[float, Vote]]:
+        fits = [
+            (vote.solution.fit(self.scan, vote.scan.without_levels()).correlation(vote.solution.same_contrast), vote)
+            for vote in self.votes
+        ]
+        return sorted(fits, key=lambda pair: -pair[0])
+
+    @functools.cached_property
+    def doubts(self) -> list[str]:
+        """Why this segmentation probably failed: most of even the best atlases did."""
+        each = [(vote.name, doubts_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:_ASKED]]
+        failed = [f"with atlas {name}, {why[0]}" for name, why in each if why]
+        return failed[:1] if 2 * len(failed) > len(each) else []
+
+    def summary(self) -> dict[str, Any]:
+        """What result.json holds."""
+        atlases = [{"name": vote.name, "correlation": round(fit, 4)} for fit, vote in self._ranked]
+        plan = self._ranked[0][1].solution.plan
+        return provenance(self.inputs, self.seconds, self.doubts, SEED if self.fusion == "learned" else None) | {
+            "fusion": self.fusion,
+            "confidence": self.confidence,
+            "volumes": self.volumes,
+            "atlases": atlases,
+            "missing_voxels": self.scan.missing,
+            "notes": self.notes,
+            "plan": plan and plan.as_dict(),
+        }
+
+    def save(self, folder: FilePath, also: Sequence[str] = (), *, overwrite: bool = False) -> None:
+        """Write all that `rankreg segment` writes; `also` may name "probabilities", "nrrd" and "dicom"."""
+        check_extras(also, self.target.name)
+        with OutputFolder(folder, OUTPUTS, overwrite, sum(self.inputs.values(), [])).staged() as scratch:
+            self.labels.save(scratch / "labels.nii.gz")
+            self.uncertainty.save(scratch / "uncertainty.nii.gz")
+            write_table(scratch / "volumes.csv", self.volumes)
+            for label in self.ids.tolist() if "probabilities" in also else ():
+                self.probability(label).save(scratch / "probabilities" / f"{label}.nii.gz")
+            for extra in {"nrrd", "dicom"}.intersection(also):
+                self.labels.save(scratch / EXTRAS[extra], self.target.name)
+            write_record(scratch, self.summary(), self._report())
+
+    def _report(self) -> str:
+        facts = {
+            "Target": self.target.name,
+            "Method": f"{len(self.votes)} atlases and {self.fusion} fusion, in {self.seconds:.2f} s",
+            "Confidence": f"{self.confidence:.2f}",
+        }
+        best = self._ranked[0][1]
+        sections = {
+            "Labels": segmentation_pictures(
+                self.scan, self.labels, self.uncertainty, best.scan, best.solution.transform
+            ),
+            "Volumes": volumes_table(self.volumes),
+            "Atlases, best first": table(
+                ["Atlas", "Local correlation"], ([vote.name, fit] for fit, vote in self._ranked)
+            ),
+        }
+        return page("Segmentation report", facts, sections, LEGEND, self.doubts, self.notes)
+
+
+def check_extras(also: Sequence[str], target: str) -> None:
+    for extra in set(also) - EXTRAS.keys():
+        raise unknown("output", extra, EXTRAS)
+    if "dicom" in also:
+        needed("highdicom", "dicom")
+        dicom_files(target)
