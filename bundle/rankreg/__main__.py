@@ -2,4 +2,5 @@
 
 from rankreg.cli import run
 
-run()
+if __name__ == "__main__":  # a cohort's workers import this module too
+    run()

@@ -16,6 +16,13 @@ def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def count_of(name: str, value: Any, default: int) -> int:
+    """A whole number above zero, or the default for None."""
+    if value is not None and not (is_number(value) and value >= 1 and value % 1 == 0):
+        raise InputError(f"{name} must be a whole number above 0, not {value!r}")
+    return int(value or default)
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     known = list(known)

@@ -28,12 +28,17 @@ def load_state(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not a readable checkpoint of plain tensors") from error
 
 
-def load_network(model: FilePath, device: torch.device | str = "cpu") -> RegistrationNet:
-    """The best network of a training run's folder, or the one in a checkpoint file."""
+def model_file(model: FilePath) -> Path:
+    """The checkpoint in the folder of a training run or an exported bundle; or `model` itself, if it is a file."""
     path = Path(model).expanduser()
     path = path if path.is_file() else path / MODEL_FILE
     if not path.is_file():
         raise InputError(f"{model}: holds no trained model ({MODEL_FILE})")
+    return path
+
+
+def load_network(model: FilePath, device: torch.device | str = "cpu") -> RegistrationNet:
+    path = model_file(model)
     return _loaded(path.resolve(), path.stat().st_mtime_ns, str(device))
 
 

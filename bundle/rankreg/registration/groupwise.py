@@ -100,10 +100,11 @@ def _common_space(scans: Sequence[Scan], reference: Scan, races: Sequence[Race])
         sides = np.round(np.median([scan.grid.extent_mm for scan in scans], 0) / spacing)
         axes = turn @ reference.grid.direction * spacing
         grid = Grid.centred(np.where(reference.grid.spans, sides, 1).astype(int), axes, centre_mm).like(grid)
+    nodes = races[scans.index(reference)].winner.field_grid
+    moved_nodes = Grid(nodes.shape, mean @ nodes.affine)
     transforms = [
-        Transform(grid, scan.source, matrix, race.winner.field, Grid(nodes.shape, mean @ nodes.affine))
+        Transform(grid, scan.source, matrix, race.winner.field_on(nodes), moved_nodes)
         for scan, race, matrix in zip(scans, races, matrices @ np.linalg.inv(mean), strict=True)
-        for nodes in [race.winner.field_grid]
     ]
     return grid, _centred(transforms)
 

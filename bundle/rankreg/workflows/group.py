@@ -28,7 +28,7 @@ from rankreg.report.page import chart, page, table
 from rankreg.report.planes import grey, planes_of
 from rankreg.report.registration import COLUMNS, LEGEND, comparison
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
-from rankreg.workflows.record import paths_of, provenance, write_record
+from rankreg.workflows.record import model_input, paths_of, provenance, write_record
 
 OUTPUTS = ("template.nii.gz", "fields", "inverse_fields", "warped", "report.html", "result.json")
 _MOST_PICTURED = 12
@@ -138,7 +138,7 @@ def register_group(
     low, high = np.median([useful_range(image.values) for image in members.values()], 0).tolist()
     template = Image(low + (high - low) * mean.on_source(mean.values[0, 0]).cpu(), mean.source, "template")
     transforms = [solution.transform.to("cpu") for solution in solutions]
-    inputs = {"images": paths_of(sources)} | ({} if model is None else {"model": paths_of([model])})
+    inputs = {"images": paths_of(sources)} | model_input(model)
     return Group(
         template, transforms, members, [mean, *scans], solutions, inputs, tuple(notes), time.perf_counter() - began
     )

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import rankreg
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.digest import sha256
 from rankreg.io.files import name_of
+from rankreg.networks.checkpoint import model_file
 
 IN_MEMORY = "(in memory)"
 _LIBRARIES = ("torch", "numba", "numpy", "nibabel", "SimpleITK")
@@ -18,6 +20,13 @@ _LIBRARIES = ("torch", "numba", "numpy", "nibabel", "SimpleITK")
 
 def paths_of(sources: Iterable[Any]) -> list[str]:
     return [item.name if isinstance(item, Image | LabelMap) else name_of(item, IN_MEMORY) for item in sources]
+
+
+def model_input(model: Any) -> dict[str, list[str]]:
+    """A model as an entry of the inputs: its checkpoint alone, as the rest of its folder may hold results."""
+    if model is None:
+        return {}
+    return {"model": [str(model_file(model)) if isinstance(model, str | os.PathLike) else IN_MEMORY]}
 
 
 def provenance(

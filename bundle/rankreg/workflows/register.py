@@ -21,7 +21,7 @@ from rankreg.registration.plan import Plan
 from rankreg.registration.planner import check_plan
 from rankreg.registration.scan import Scan
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
-from rankreg.workflows.record import paths_of
+from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.result import OUTPUTS, Registration
 
 
@@ -80,9 +80,10 @@ def register(
     found = solution.transform.to("cpu")
 
     notes = (*notes_on(fixed_images, scans[0]), *notes_on(moving_images, scans[1]))
-    sources = {"model": model, "initial": initial, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
+    sources = {"initial": initial, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     sources = {"fixed": fixed, "moving": moving, **sources}
     inputs = {name: paths_of(_listed(source)) for name, source in sources.items() if source is not None}
+    inputs |= model_input(model)
     seconds = time.perf_counter() - began
     return Registration(found, fixed_images[0], moving_images[0], scans, solution, inputs, notes, seconds)
 

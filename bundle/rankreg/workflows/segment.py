@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from rankreg.devices import choose_device
-from rankreg.errors import InputError, is_number, unknown
+from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.ballot import Atlas
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
@@ -24,7 +24,7 @@ from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_na
 from rankreg.workflows.evaluate import OUTPUTS as SCORES
 from rankreg.workflows.evaluate import Evaluation
 from rankreg.workflows.inputs import Model, notes_on, solver_for
-from rankreg.workflows.record import paths_of
+from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_extras
 
 MOST_ATLASES = 30
@@ -60,7 +60,7 @@ def segment(
     began, device = time.perf_counter(), choose_device(device or "cpu")
     if fusion is not None and fusion not in RULES:
         raise unknown("fusion", fusion, RULES)
-    count, size = _count("most_atlases", most_atlases, MOST_ATLASES), _count("group_size", group_size, _GROUP_SIZE)
+    count, size = count_of("most_atlases", most_atlases, MOST_ATLASES), count_of("group_size", group_size, _GROUP_SIZE)
     solver, sources = solver_for(model, refine, device, preset=preset), list_atlases(atlases)
     image = Image.read(target, "target")
     scan = Scan.of([image], device=device)
@@ -84,7 +84,7 @@ def segment(
     fusion = fusion or ("learned" if 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes) else "vote")
     placed = [Atlas(vote.scan.values, vote.scan.grid, vote.labels, vote.solution.transform) for vote in votes]
     tiles = list(fuse(scan.values, scan.grid, placed, ids, RULES[fusion]))
-    inputs |= {} if model is None else {"model": paths_of([model])}
+    inputs |= model_input(model)
     return Segmentation(
         image, scan, votes, tiles, ids, names, fusion, inputs, tuple(notes), time.perf_counter() - began
     )
@@ -121,9 +121,3 @@ def leave_one_out(atlases: Any, out: FilePath | None = None, *, overwrite: bool 
     if out is not None:
         evaluation.save(out, overwrite=overwrite)
     return evaluation
-
-
-def _count(name: str, value: int | None, default: int) -> int:
-    if value is not None and not (is_number(value) and value >= 1 and value % 1 == 0):
-        raise InputError(f"{name} must be a whole number above 0, not {value!r}")
-    return int(value or default)
