@@ -5,6 +5,7 @@ Usage: python -m tests.benchmarks.training_step DATA_FOLDER
 The stock network is as wide and as deep as one of the bundle's dense stages, and gets batches that are already loaded.
 """
 
+import functools
 import statistics
 import sys
 import time
@@ -28,7 +29,7 @@ def milliseconds(action, runs=12):
 
 
 def step(network, loss, batch):
-    predict = getattr(network, "stages", network)
+    predict = functools.partial(network, stages=True) if hasattr(network, "dense") else network
     optimizer = torch.optim.Adam(network.parameters(), 1e-4, foreach=True)
 
     def run():

@@ -89,7 +89,9 @@ def test_adam_step(shape):
     gains, steps = np.float32([1, 2, 3]), np.float32([0.3, 0.2, 0.1])
 
     def step(forces, moments):
-        return torch.cat([adam_step(forces, moments, gains, steps, (0.8, 0.9), 0.1), moments], 1)
+        return torch.cat(
+            [adam_step(forces, moments, gains, steps, (0.8, 0.9), forces.new_tensor([0.1, 0.3]), 0.7), moments], 1
+        )
 
     assert_same(step, torch.randn(2, 3, *shape), torch.rand(2, 4, *shape), gradient=False)
 

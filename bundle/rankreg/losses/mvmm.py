@@ -61,4 +61,4 @@ class MvMMLoss(LabelLoss):
         consistency, appearance = anatomy.chunk(2, 2)
         terms = warp_group(consistency, field) * warp_group(appearance, field.detach())
         likelihood = self.log_joint(terms).logsumexp(1, keepdim=True)
-        return -(likelihood * counts).sum() / (counts.sum() * anatomy.shape[1])
+        return -(likelihood * counts / counts.sum((2, 3, 4), keepdim=True)).sum() / anatomy.shape[:2].numel()

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from rankreg.ops.dispatch import fused
+
 
 class Conv(nn.Conv3d):
     """Keeps the size, or divides it by `stride`. With `planar`, it looks within planes only."""
@@ -12,7 +14,7 @@ class Conv(nn.Conv3d):
         super().__init__(inputs, outputs, kernel, stride, (kernel[0] // 2, size // 2, size // 2))
 
     def forward(self, volume: Tensor) -> Tensor:
-        if len(volume) == 1 and volume.is_cpu and not self.training and torch.backends.mkldnn.is_available():
+        if len(volume) == 1 and fused(volume) and not self.training and torch.backends.mkldnn.is_available():
             # For one small volume torch would choose a kernel that is several times slower.
             padding = [size // 2 for size in self.kernel_size]
             return torch.mkldnn_convolution(volume, self.weight, self.bias, padding, self.stride, self.dilation, 1)

@@ -10,6 +10,7 @@ from rankreg.errors import unknown
 from rankreg.networks.evidence import Evidence
 from rankreg.networks.global_net import GlobalNet
 from rankreg.networks.local_net import LocalNet
+from rankreg.ops.dispatch import is_recording
 from rankreg.ops.fields import group_mean, resize_field
 from rankreg.ops.sampling import compose, sample
 
@@ -59,7 +60,7 @@ class RegistrationNet(nn.Module):
 
         With `implicit`, no member is fixed: all move towards their mean, by fields that sum to zero.
         """
-        fields = self._fields(image if type(image) is Tensor else image.as_subclass(Tensor), implicit)
+        fields = self._fields(image if is_recording() else image.as_subclass(Tensor), implicit)
         fields = [resize_field(field, tuple(image.shape[2:])) for field in (fields if stages else fields[-1:])]
         return fields if stages else fields[0]
 

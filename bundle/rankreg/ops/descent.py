@@ -75,27 +75,40 @@ def _force(slope_volume: Any, warped_volume: Any, first_channel: int, result: An
 
 
 def adam_step(
-    forces: Tensor, moments: Tensor, gains: np.ndarray, steps: np.ndarray, decay: tuple[float, float], floor: float
+    forces: Tensor,
+    moments: Tensor,
+    gains: np.ndarray,
+    steps: np.ndarray,
+    decay: tuple[float, float],
+    floors: Tensor,
+    floor_gain: float,
 ) -> Tensor:
     """An Adam step with one second moment for each voxel, which keeps the force's direction.
 
     `moments` holds three first moments and the second, and is updated in place. The force along each axis is multiplied
-    by `gains` first, and the result by `steps`. Forces well below `floor` move nothing.
+    by `gains` first, and the result by `steps`. Forces well below their batch entry's floor times `floor_gain`
+    move nothing.
     """
     if not fused(forces):
-        return adam_step_torch(forces, moments, gains, steps, decay, floor)
+        return adam_step_torch(forces, moments, gains, steps, decay, floors, floor_gain)
     out = output(forces.shape)
-    _adam_step(forces, moments, gains, steps, float(decay[0]), float(decay[1]), float(floor), out)
+    _adam_step(forces, moments, gains, steps, float(decay[0]), float(decay[1]), floors, float(floor_gain), out)
     return out
 
 
 def adam_step_torch(
-    forces: Tensor, moments: Tensor, gains: np.ndarray, steps: np.ndarray, decay: tuple[float, float], floor: float
+    forces: Tensor,
+    moments: Tensor,
+    gains: np.ndarray,
+    steps: np.ndarray,
+    decay: tuple[float, float],
+    floors: Tensor,
+    floor_gain: float,
 ) -> Tensor:
     forces = torch.stack([forces[:, axis] * float(gains[axis]) for axis in range(3)], 1)
     moments[:, :3].lerp_(forces, 1 - decay[0])
     moments[:, 3].lerp_(forces.square().sum(1), 1 - decay[1])
-    scale = moments[:, 3].sqrt() + floor
+    scale = moments[:, 3].sqrt() + floor_gain * floors.view(-1, 1, 1, 1)
     return torch.stack([moments[:, axis] * float(steps[axis]) / scale for axis in range(3)], 1)
 
 
@@ -107,7 +120,8 @@ def _adam_step(
     steps: Any,
     first: float,
     second: float,
-    floor: float,
+    floors: Any,
+    floor_gain: float,
     result: Any,
 ) -> None:
     forces, moments, out = planes(force_volume), planes(moment_volume), planes(result)
@@ -119,7 +133,7 @@ def _adam_step(
             fx = gains[2] * load(forces, (b, 2, z, i), 0)
             energy = second * load(moments, (b, 3, z, i), 0) + (1 - second) * (fz * fz + fy * fy + fx * fx)
             store(moments, (b, 3, z, i), energy)
-            scale = 1 / (sqrt(energy) + floor)
+            scale = 1 / (sqrt(energy) + floor_gain * floors[b])
             for axis, pull in ((0, fz), (1, fy), (2, fx)):
                 mean = first * load(moments, (b, axis, z, i), 0) + (1 - first) * pull
                 store(moments, (b, axis, z, i), mean)

@@ -26,8 +26,15 @@ helper: Callable[..., Any] = numba.njit(forceinline=True, error_model="numpy")
 
 
 def fused(tensor: Tensor) -> bool:
-    """Kernels serve float32 on the CPU. Any other device or type takes the torch form."""
-    return tensor.is_cpu and tensor.dtype is torch.float32 and not _torch_only.get()
+    """Kernels serve float32 on the CPU. Any other device or type takes the torch form.
+
+    So does an export, which would record a kernel's result as a constant.
+    """
+    return tensor.is_cpu and tensor.dtype is torch.float32 and not (_torch_only.get() or is_recording())
+
+
+def is_recording() -> bool:
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
 @contextlib.contextmanager

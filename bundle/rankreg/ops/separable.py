@@ -12,7 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from rankreg.ops.dispatch import fused, kernel, output, tracked, unravel
+from rankreg.ops.dispatch import fused, is_recording, kernel, output, tracked, unravel
 from rankreg.ops.lanes import WIDTH, load, load_whole, splat, store
 
 _ROWS = 4  # rows filtered along x together; four sums in flight hide the latency of each
@@ -44,7 +44,12 @@ class Separable:
         return _Filter.apply(volume, self) if tracked(volume) else self._run(volume)
 
     def torch_form(self, volume: Tensor) -> Tensor:
-        along_z, along_y, along_x = (band.on(volume.device, volume.dtype) for band in self.bands)
+        along_z, along_y, along_x = (
+            volume.new_tensor(band.matrix)
+            if is_recording()
+            else band.on(volume.device, volume.dtype)  # no stand-in is kept
+            for band in self.bands
+        )
         volume = along_y @ volume @ along_x.T
         return (along_z @ volume.flatten(3)).unflatten(3, volume.shape[3:])
 

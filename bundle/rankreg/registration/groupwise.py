@@ -16,7 +16,7 @@ from rankreg.registration.planner import for_contrast, group_levels
 from rankreg.registration.pyramid import optimise
 from rankreg.registration.race import Race
 from rankreg.registration.scan import Scan
-from rankreg.registration.solve import Solution, Solver
+from rankreg.registration.solve import Solution, Solver, sharing_a_plan
 from rankreg.registration.updates import Anchored, Diffeomorphic
 
 _THUMBNAIL = 12
@@ -45,13 +45,12 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     rule, rounds = Diffeomorphic if solver.network is None else Anchored, [transforms]
     shared = races[scans.index(reference)].plan
     for level in group_levels(shared, solver.labelled) if solver.refine else ():
-        mean, members_now = template(level.spacing_mm), zip(scans, transforms, races, strict=True)
-        transforms = _centred(
-            [
-                optimise(mean, scan, [now], [for_contrast(level, race.plan.same_contrast)], rule)[0]
-                for scan, now, race in members_now
-            ]
-        )
+        mean, moved = template(level.spacing_mm), {}
+        for batch, plan in sharing_a_plan(races):
+            own = for_contrast(level, plan.same_contrast)
+            found = optimise(mean, [scans[n] for n in batch], [transforms[n] for n in batch], [own], rule)
+            moved |= dict(zip(batch, found, strict=True))
+        transforms = _centred([moved[n] for n in range(len(scans))])
         rounds.append(transforms)
     solutions = [Solution(list(steps), race.plan) for *steps, race in zip(*rounds, races, strict=True)]
     transforms = [solution.transform for solution in solutions]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -68,21 +68,34 @@ class Solver:
         return None if self.network is None else "labelled" in self.network.traits
 
     def __call__(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None = None) -> list[Solution]:
-        """One solution for each member. A network sees them as one group; the solver takes them in turn."""
+        """One solution for each member. A network sees them as one group, and the solver as a batch."""
         if self.network is not None and not self.refine:
             starts = [initial or _centred(fixed.source, member.source) for member in members]
             return [Solution([found], None) for found in predict(fixed, members, starts, self.network)]
         races = [self.race(fixed, member, initial) for member in members]
-        if self.network is None:
-            return [
-                Solution(_finished(fixed, member, race), race.plan) for member, race in zip(members, races, strict=True)
-            ]
-        solutions = []
-        predictions = predict(fixed, members, [race.winner for race in races], self.network)
-        for member, race, found in zip(members, races, predictions, strict=True):
-            levels = refinement_levels(race.plan, bool(self.labelled))
-            solutions.append(Solution(_through(fixed, member, found, levels, Anchored), race.plan))
-        return solutions
+        steps = [[race.winner] for race in races]
+        if self.network is not None:
+            steps = [[found] for found in predict(fixed, members, [race.winner for race in races], self.network)]
+        solutions = {}
+        for batch, plan in sharing_a_plan(races):
+            levels, rule = self._remaining(plan, initial)
+            for level in levels:
+                found = optimise(fixed, [members[n] for n in batch], [steps[n][-1] for n in batch], [level], rule)
+                for n, transform in zip(batch, found, strict=True):
+                    steps[n].append(transform)
+            for n in batch:
+                if plan.transform != "deformable":
+                    steps[n][-1] = _best_linear(fixed, members[n], [*races[n].starts.trusted, steps[n][-1]], plan)
+                solutions[n] = Solution(steps[n], plan)
+        return [solutions[n] for n in range(len(members))]
+
+    def _remaining(self, plan: Plan, initial: Transform | None) -> tuple[Sequence[Level], type[Update]]:
+        """The levels that follow the race, and their rule."""
+        if plan.transform != "deformable":
+            return plan.linear[1:], linear_rule(plan)
+        if self.network is not None:
+            return refinement_levels(plan, bool(self.labelled)), Anchored
+        return plan.deformable[1:] if initial is None or initial.is_linear else plan.deformable[-1:], Diffeomorphic
 
     def race(self, fixed: Scan, moving: Scan, initial: Transform | None = None) -> Race:
         planned = self.plan or functools.partial(derive_plan, fixed, moving, **self.choices)
@@ -99,22 +112,14 @@ def _centred(fixed: Grid, moving: Grid) -> Transform:
     return Transform.linear(fixed, moving, matched_centres(fixed.upright(), moving.upright()))
 
 
-def _through(
-    fixed: Scan, moving: Scan, start: Transform, levels: Sequence[Level], rule: type[Update]
-) -> list[Transform]:
-    steps = [start]
-    for level in levels:
-        steps += optimise(fixed, moving, steps[-1:], [level], rule)
-    return steps
+def sharing_a_plan(races: Sequence[Race]) -> Iterator[tuple[list[int], Plan]]:
+    """The members of the fixed scan's contrast, and those of another, each with the plan of their median noise."""
+    for same_contrast in (True, False):
+        if batch := [n for n, race in enumerate(races) if race.plan.same_contrast == same_contrast]:
+            yield batch, sorted((races[n].plan for n in batch), key=lambda plan: plan.noise)[len(batch) // 2]
 
 
-def _finished(fixed: Scan, moving: Scan, race: Race) -> list[Transform]:
-    """The levels after the first. A linear result that fits no better than a trusted start gives way to it."""
-    plan, trusted = race.plan, race.starts.trusted
-    if plan.transform == "deformable":
-        levels = plan.deformable[1:] if trusted[0].is_linear else plan.deformable[-1:]
-        return _through(fixed, moving, race.winner, levels, Diffeomorphic)
-    steps = _through(fixed, moving, race.winner, plan.linear[1:], linear_rule(plan))
-    results = trusted + steps[-1:]
+def _best_linear(fixed: Scan, moving: Scan, results: Sequence[Transform], plan: Plan) -> Transform:
+    """A linear result that fits no better than a trusted start gives way to it."""
     fits = Judge(fixed, moving, plan.linear[-1].spacing_mm)(results)
-    return [*steps[:-1], results[np.argmax([fit.score(plan.same_contrast) for fit in fits])]]
+    return results[np.argmax([fit.score(plan.same_contrast) for fit in fits])]

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
@@ -15,7 +16,6 @@ from rankreg.ops.descent import adam_step
 from rankreg.ops.sampling import compose, voxel_indices
 from rankreg.registration.plan import Level
 
-_EYE = np.eye(4)
 _LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force
 _STRAIN_RATE = 0.6
 _DECAYS = 0.8, 0.98  # Adam's
@@ -25,7 +25,7 @@ _NO_FORCE = 0.05  # on the scale of correlation; without it, steps would rattle 
 
 
 class Update(Protocol):
-    matrices: np.ndarray  # (batch, 4, 4), in millimetres
+    matrices: Tensor  # (batch, 4, 4), in millimetres and float64
 
     def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None: ...
 
@@ -37,54 +37,55 @@ class Update(Protocol):
     def transforms(self) -> list[Transform]: ...
 
 
+def _matrices_of(transforms: Sequence[Transform]) -> Tensor:
+    return torch.from_numpy(np.stack([transform.matrix for transform in transforms])).to(transforms[0].field.device)
+
+
 class Rigid:
     """Follows the rigid motion that best fits the force, with momentum and a shrinking step."""
 
     def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
-        self.start, self.grid, self.level = transforms, grid, level
-        self.matrices = np.stack([transform.matrix for transform in transforms])
+        self.start, self.level, self.matrices = transforms, level, _matrices_of(transforms)
         # Everything below is in millimetres along the grid's axes, from its centre.
-        self.frame = Grid.centred((1, 1, 1), grid.direction, grid.centre_mm)
-        like = transforms[0].field
-        centre, spacing = like.new_tensor(grid.shape).sub(1).div(2), like.new_tensor(grid.spacing_mm)
-        points = (voxel_indices(grid.shape, like)[0].flatten(1).T - centre) * spacing
-        self.points = torch.cat([points, torch.ones_like(points[:, :1])], 1)
-        self.spread = np.append(grid.extent_mm**2 / 12, 1)  # the mean square of each column of `points`
-        self.velocity, self.energy = np.zeros((len(transforms), 3, 4)), np.zeros((len(transforms), 1, 1))
+        frame, place = Grid.centred((1, 1, 1), grid.direction, grid.centre_mm), self.matrices.new_tensor
+        self.from_frame, self.to_frame, self.eye = place(frame.affine), place(frame.inverse), place(np.eye(4))
+        self.spacing = place(grid.spacing_mm)[:, None]
+        points = (
+            voxel_indices(grid.shape, self.eye)[0].flatten(1) - (place(grid.shape)[:, None] - 1) / 2
+        ) * self.spacing
+        self.points = functional.pad(points.T, (0, 1), value=1).float()
+        self.spread = place(np.append(grid.extent_mm**2 / 12, 1))  # the mean square of each column of `points`
+        self.inertia = self.spread[:3] + self.spread[:3, None]
+        self.velocity, self.energy = torch.zeros_like(self.matrices[:, :3]), torch.zeros_like(self.matrices[:, :1, :1])
 
     def field(self) -> None:
         return None
 
-    def fit(self, moments: np.ndarray) -> np.ndarray:
-        """The least-squares motion, as (batch, 3, 4), from the force's moments about the centre."""
-        turn = moments[:, :, :3] - moments[:, :, :3].transpose(0, 2, 1)
-        moments[:, :, :3] = turn / (self.spread[:3] + self.spread[:3, None])
-        return moments
+    def linear_part(self, moments: Tensor) -> Tensor:
+        """Of the least-squares motion, from the force's moments (batch, 3, 3) about the centre."""
+        return (moments - moments.mT) / self.inertia
 
     def step(self, force: Tensor, iteration: int) -> None:
-        motion = self.fit((force.flatten(2) @ self.points).cpu().numpy() / self.grid.spacing_mm[:, None])
-        self.velocity += _LINEAR_RATES[0] * (motion - self.velocity)
-        self.energy += _LINEAR_RATES[1] * ((motion**2 * self.spread).sum((1, 2), keepdims=True) - self.energy)
+        motion = (force.flatten(2) @ self.points) / self.spacing
+        motion[:, :, :3] = self.linear_part(motion[:, :, :3])
+        self.velocity.lerp_(motion, _LINEAR_RATES[0])
+        self.energy.lerp_((motion.square() * self.spread).sum((1, 2), keepdim=True), _LINEAR_RATES[1])
         length = self.level.step_vox * self.level.spacing_mm * (1 - iteration / self.level.iterations)
-        half = np.zeros_like(self.matrices)
-        half[:, :3] = self.velocity * (length / 2) / (np.sqrt(self.energy) + 1e-20)
-        # The Cayley form of the step is an exact rotation when the motion is rigid.
-        change = np.linalg.solve(_EYE - half, _EYE + half)
-        self.matrices = self.matrices @ (self.frame.affine @ change @ self.frame.inverse)
+        half = functional.pad(self.velocity * (length / 2) / (self.energy.sqrt() + 1e-20), (0, 0, 0, 1))
+        # The Cayley form of the step is an exact rotation when the motion is rigid. Plain `solve` would wait for a GPU.
+        change = torch.linalg.solve_ex(self.eye - half, self.eye + half).result
+        self.matrices = self.matrices @ (self.from_frame @ change @ self.to_frame)
 
     def transforms(self) -> list[Transform]:
-        return [dataclasses.replace(old, matrix=new) for old, new in zip(self.start, self.matrices, strict=True)]
+        matrices = self.matrices.cpu().numpy()
+        return [dataclasses.replace(old, matrix=new) for old, new in zip(self.start, matrices, strict=True)]
 
 
 class Affine(Rigid):
     """Adds stretch and shear, which move more slowly than the rigid part: they are what diverges on crops."""
 
-    def fit(self, moments: np.ndarray) -> np.ndarray:
-        both = moments[:, :, :3] + moments[:, :, :3].transpose(0, 2, 1)
-        strain = both / (self.spread[:3] + self.spread[:3, None])
-        motion = super().fit(moments)
-        motion[:, :, :3] += _STRAIN_RATE * strain
-        return motion
+    def linear_part(self, moments: Tensor) -> Tensor:
+        return super().linear_part(moments) + _STRAIN_RATE * (moments + moments.mT) / self.inertia
 
 
 class Diffeomorphic:
@@ -95,7 +96,7 @@ class Diffeomorphic:
 
     def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
         self.start, self.level = transforms, level
-        self.matrices = np.stack([transform.matrix for transform in transforms])
+        self.matrices = _matrices_of(transforms)
         self.nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(level.field_spacing_vox * level.spacing_mm)))
         self.displacement = torch.cat([transform.field_on(self.nodes) for transform in transforms])
         self.moments = self.displacement.new_zeros(len(transforms), 4, *self.nodes.shape)
@@ -105,7 +106,6 @@ class Diffeomorphic:
         self.spread = None if self.nodes.shape == grid.shape else filters.resize(self.nodes.shape, grid.shape)
         self.to_voxels = self.moments.new_tensor(self.nodes.spacing_mm / grid.spacing_mm).view(3, 1, 1, 1)
         self.gains = (level.spacing_mm / grid.spacing_mm).astype(np.float32)
-        self.floor = _NO_FORCE
         self.steps = (level.step_vox * in_nodes).astype(np.float32)
 
     def field(self) -> Tensor:
@@ -114,10 +114,10 @@ class Diffeomorphic:
     def step(self, force: Tensor, iteration: int) -> None:
         force = self.gather(force)
         if iteration == 0:
-            self.floor = _WEAK_FORCE * float(force.square().mean().sqrt()) + _NO_FORCE
+            self.floor = _WEAK_FORCE * force.square().mean((1, 2, 3, 4)).sqrt() + _NO_FORCE
         first, second = 1 - _DECAYS[0] ** (iteration + 1), (1 - _DECAYS[1] ** (iteration + 1)) ** 0.5
         steps = self.steps * np.float32(second / first * _LAST_STEP ** (iteration / self.level.iterations))
-        update = adam_step(force, self.moments, self.gains, steps, _DECAYS, self.floor * second)
+        update = adam_step(force, self.moments, self.gains, steps, _DECAYS, self.floor, second)
         self.displacement = self.regularised(compose(self.displacement, update))
 
     def regularised(self, displacement: Tensor) -> Tensor:

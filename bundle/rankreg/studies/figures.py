@@ -1,4 +1,4 @@
-"""The figures of the low-rank study."""
+"""The studies' figures."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,24 +8,20 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from rankreg.io.atomic import replacing
-from rankreg.losses import LowRankLoss
 
 
-def rank_figure(path: Path, ranks: Sequence[float], dice_by_sigma: Mapping[float, Sequence[float]]) -> None:
+def lines_figure(path: Path, along: str, x: Sequence[float], dice: Mapping[str, Sequence[float]]) -> None:
     figure = Figure((5.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    for sigma, dice in dice_by_sigma.items():
-        axes.plot(ranks, 100 * np.array(dice), "o-", label=f"σ = {sigma:g}")
-    axes.set(xlabel="rank, as a fraction of the slice's side", ylabel="mean Dice (%)", xticks=ranks)
-    axes.legend(title="Gaussian noise", fontsize="small")
+    for title, values in dice.items():
+        axes.plot(x, 100 * np.array(values), "o-", label=title)
+    axes.set(xlabel=along, ylabel="mean Dice (%)", xticks=x)
+    axes.legend(fontsize="small")
     _save(figure, path)
 
 
-def projection_figure(path: Path, clean: Tensor, noisy: Tensor, ranks: Sequence[float]) -> None:
-    """One slice, with noise, and the noisy slice as the loss sees it at each rank."""
-    panels = {"clean": clean, "noisy": noisy}
-    for loss in map(LowRankLoss, ranks):
-        panels[f"rank {loss.rank_for(noisy.shape)}"] = loss.approximation(noisy[None, None])[0, 0]
+def pictures_figure(path: Path, panels: Mapping[str, Tensor]) -> None:
+    """Slices in [0, 1], side by side."""
     figure = Figure((1.7 * len(panels), 2.1), layout="constrained")
     for axes, (title, pixels) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         axes.imshow(pixels, "gray", vmin=0, vmax=1, origin="lower")

@@ -6,15 +6,15 @@ from typing import Any
 
 from monai.transforms import Compose
 
-from rankreg.errors import InputError, unknown
+from rankreg.errors import unknown
 from rankreg.geometry.image import Image
 from rankreg.io.atomic import write_text
 from rankreg.io.folders import list_cases
+from rankreg.losses import LowRankLoss
 from rankreg.registration.scan import Scan
-from rankreg.studies.figures import projection_figure, rank_figure
+from rankreg.studies.figures import lines_figure, pictures_figure
 from rankreg.studies.tables import comparison_table
-from rankreg.studies.trials import Trial, Trials
-from rankreg.training.options import number
+from rankreg.studies.trials import Trial, Trials, check_folders
 from rankreg.training.transforms import NOISES, AddNoised, Normalised
 
 _OVERLAYS = {"MSE": "mse", "NCC": "ncc", "LRR": None}
@@ -46,28 +46,12 @@ class LowRankStudy:
         ranks: Sequence[float],
         rank_sigmas: Sequence[float],
     ) -> None:
-        if not (dataset_dir and test_dir and output_dir):
-            raise InputError("the study needs --dataset_dir, --test_dir and --output_dir")
-        list_cases(dataset_dir)
-        self.test_cases = list_cases(test_dir)
-        if sum(case.labels is not None for case in self.test_cases.values()) < max(len(self.test_cases), 2):
-            raise InputError(f"{test_dir}: the study needs two or more test scans, all with labels")
+        dataset_dir, test_dir, self.folder = check_folders(dataset_dir, test_dir, output_dir)
         for noise in set(noises) - set(NOISES):
             raise unknown("noise", noise, NOISES)
-        for path in (path for path in configs if not path.is_file()):
-            raise InputError(f"{path}: no such config")
-        training = {
-            "dataset_dir": str(dataset_dir.resolve()),
-            "steps": number("steps", steps, whole=True),
-            "validations": 2,
-        }
-        test = {
-            "dataset_dir": str(test_dir.resolve()),
-            "pairs": number("pairs", pairs, whole=True),
-            "scores_only": True,
-        }
-        self.trials = Trials(output_dir, configs, training, test, number("workers", workers, whole=True))
-        self.folder, self.steps, self.candidates = output_dir, steps, bending_weights
+        training, test = ({"dataset_dir": str(folder)} for folder in (dataset_dir, test_dir))
+        self.trials = Trials(self.folder, configs, training, test, steps, pairs, workers)
+        self.test_cases, self.steps, self.candidates = list_cases(test_dir), steps, bending_weights
         self.conditions = [(noise, sigma) for noise in noises for sigma in ([0] if noise == "none" else sigmas)]
         self.ranks, self.rank_sigmas = ranks, rank_sigmas
         self.weights: dict[str, float] = {}
@@ -117,9 +101,10 @@ class LowRankStudy:
         }
         self.trials.run((trial for each in trials.values() for trial in each), "ranks")
         dice = {
-            sigma: [self.trials.test_scores(trial)["dice"].mean() for trial in each] for sigma, each in trials.items()
+            f"Gaussian σ = {sigma:g}": [self.trials.test_scores(trial)["dice"].mean() for trial in each]
+            for sigma, each in trials.items()
         }
-        rank_figure(self.folder / "rank_noise.png", self.ranks, dice)
+        lines_figure(self.folder / "rank_noise.png", "rank, as a fraction of the slice's side", self.ranks, dice)
         return "## Rank and noise\n\n![Dice against rank, for each level of noise](rank_noise.png)"
 
     def _project(self) -> str:
@@ -130,5 +115,10 @@ class LowRankStudy:
             "image"
         ]
         slices = (image.values.select(axis, scan.grid.shape[axis] // 2) for image in (clean, noisy))
-        projection_figure(self.folder / "projection.png", next(slices), next(slices), (0.125, 0.25, 0.5))
+        panels = dict(zip(("clean", "noisy"), slices, strict=True))
+        for loss in map(LowRankLoss, (0.125, 0.25, 0.5)):  # the noisy slice as the loss sees it
+            panels[f"rank {loss.rank_for(panels['noisy'].shape)}"] = loss.approximation(panels["noisy"][None, None])[
+                0, 0
+            ]
+        pictures_figure(self.folder / "projection.png", panels)
         return "## Low-rank projection\n\n![A noisy slice at three ranks](projection.png)"

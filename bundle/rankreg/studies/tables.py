@@ -13,7 +13,10 @@ _SIGNIFICANT = 0.05
 def comparison_table(blocks: Mapping[str, Mapping[str, Scores]], proposed: str) -> str:
     """Markdown, with a row for each condition and method. `proposed` is tested against each other method."""
     first = next(iter(next(iter(blocks.values())).values()))
-    columns = [*sorted(first.keys() - {"dice"}, key=lambda name: int(name.removeprefix("dice_"))), "dice"]
+    columns = [
+        *sorted((name for name in first if name.startswith("dice_")), key=lambda name: int(name.removeprefix("dice_"))),
+        "dice",
+    ]
     titles = [name.replace("dice_", "label ").replace("dice", "mean") for name in columns]
     rows = [["images", "loss", *titles, f"p, against {proposed}"], ["---"] * (len(columns) + 3)]
     for condition, methods in blocks.items():
@@ -22,6 +25,29 @@ def comparison_table(blocks: Mapping[str, Mapping[str, Scores]], proposed: str) 
             cells = [_cell(scores[column], [rival[column] for rival in rivals]) for column in columns]
             p = "" if method == proposed else f"{wilcoxon_p(scores['dice'], methods[proposed]['dice']):.2g}"
             rows.append([condition, method, *cells, p])
+    return _markdown(rows)
+
+
+def baseline_table(blocks: Mapping[str, Mapping[str, Scores]], baseline: str) -> str:
+    """Dice and Hausdorff distance, with each method tested against `baseline`."""
+    rows = [["images", "method", "Dice, %", "Hausdorff distance, mm", f"p, against {baseline}"], ["---"] * 5]
+    for condition, methods in blocks.items():
+        for method, scores in methods.items():
+            dice, distances, rival = scores["dice"], scores["hausdorff_mm"], methods[baseline]["dice"]
+            p = f"{wilcoxon_p(dice, rival):.2g}" if method != baseline and len(dice) == len(rival) else ""
+            rows.append(
+                [
+                    condition,
+                    method,
+                    _cell(dice, []),
+                    f"{np.nanmean(distances):.2f} ({np.nanstd(distances, ddof=1):.2f})",
+                    p,
+                ]
+            )
+    return _markdown(rows)
+
+
+def _markdown(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

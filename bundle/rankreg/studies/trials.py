@@ -5,7 +5,7 @@ import csv
 import dataclasses
 import json
 import multiprocessing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from tqdm import tqdm
 
 from rankreg.errors import InputError, users_error
 from rankreg.io.atomic import write_text
+from rankreg.io.folders import list_cases
+from rankreg.training.options import number
 from rankreg.training.run import RECORD, read_record
 
 Scores = dict[str, np.ndarray]  # for each column of metrics.csv, one value for each target
@@ -24,7 +26,7 @@ Scores = dict[str, np.ndarray]  # for each column of metrics.csv, one value for 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """One run: an overlay on the base configs, and the options that differ from theirs."""
+    """One run: overlays on the base configs, joined by "+", and the options that differ from theirs."""
 
     overlay: str | None
     options: Mapping[str, Any]
@@ -35,14 +37,36 @@ class Trial:
         return "-".join(parts)
 
 
+def check_folders(dataset_dir: Path | None, test_dir: Path | None, output_dir: Path | None) -> list[Path]:
+    if not (dataset_dir and test_dir and output_dir):
+        raise InputError("the study needs --dataset_dir, --test_dir and --output_dir")
+    list_cases(dataset_dir)
+    cases = list_cases(test_dir)
+    if sum(case.labels is not None for case in cases.values()) < max(len(cases), 2):
+        raise InputError(f"{test_dir}: the study needs two or more test scans, all with labels")
+    return [path.resolve() for path in (dataset_dir, test_dir, output_dir)]
+
+
 class Trials:
     """Runs trials under `folder`, one to each of `workers` processes: small networks use one core best."""
 
     def __init__(
-        self, folder: Path, configs: Sequence[Path], shared: Mapping[str, Any], test: Mapping[str, Any], workers: int
+        self,
+        folder: Path,
+        configs: Sequence[Path],
+        training: Mapping[str, Any],
+        test: Mapping[str, Any],
+        steps: int,
+        pairs: int,
+        workers: int,
     ) -> None:
-        self.folder, self.configs, self.shared, self.test, self.workers = folder, configs, shared, test, workers
-        settings = {"configs": [path.name for path in configs], "training": shared, "test": test}
+        """`training` and `test` are the options that all trials share, such as their data."""
+        for path in (path for path in configs if not path.is_file()):
+            raise InputError(f"{path}: no such config")
+        self.folder, self.configs, self.workers = folder, configs, number("workers", workers, whole=True)
+        self.shared = {**training, "steps": number("steps", steps, whole=True), "validations": 2}
+        self.test = {**test, "pairs": number("pairs", pairs, whole=True), "scores_only": True}
+        settings = {"configs": [path.name for path in configs], "training": self.shared, "test": self.test}
         record = folder / "study.json"
         if record.exists() and json.loads(record.read_bytes()) != settings:
             raise InputError(f"{folder}: holds a study with other settings (see {record.name}); choose another folder")
@@ -63,33 +87,41 @@ class Trials:
                 pool.shutdown(cancel_futures=True)
 
     def validation_score(self, trial: Trial) -> float:
-        return json.loads((self._place(trial) / RECORD).read_bytes())["after"]
+        return json.loads((self.place(trial) / RECORD).read_bytes())["after"]
 
     def test_scores(self, trial: Trial) -> Scores:
         """Pairs that share a target are not independent, so each target gives one value: the mean of its pairs."""
         with self._table(trial).open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         scores = {}
-        for column in (name for name in rows[0] if name.startswith("dice")):
+        for column in (name for name in rows[0] if name.startswith(("dice", "hausdorff"))):
             values: dict[str, list[float]] = {}
             for row in (row for row in rows if row[column]):
                 values.setdefault(row["fixed"], []).append(float(row[column]))
             scores[column] = np.array([np.mean(values[target]) for target in sorted(values)])
         return scores
 
-    def _place(self, trial: Trial) -> Path:
+    def remembered(self, name: str, measure: Callable[[], Any]) -> Any:
+        """The result of `measure`, which is kept as JSON and so found only once."""
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            write_text(path, json.dumps(measure()))
+        return json.loads(path.read_bytes())
+
+    def place(self, trial: Trial) -> Path:
         return self.folder / "runs" / trial.name
 
     def _table(self, trial: Trial) -> Path:
-        return self._place(trial) / "evaluation" / "metrics.csv"
+        return self.place(trial) / "evaluation" / "metrics.csv"
 
     def _done(self, trial: Trial, tested: bool) -> bool:
-        place = self._place(trial)
+        place = self.place(trial)
         return self._table(trial).exists() if tested else (place / RECORD).exists() and read_record(place)["finished"]
 
     def _complete(self, trial: Trial, tested: bool) -> None:
-        place, beside = self._place(trial), self.configs[0].with_name
-        configs = [str(path) for path in self.configs] + [str(beside(f"{trial.overlay}.json"))] * bool(trial.overlay)
+        place, beside = self.place(trial), self.configs[0].with_name
+        configs = [str(path) for path in self.configs]
+        configs += [str(beside(f"{name}.json")) for name in (trial.overlay or "").split("+") if name]
         place.mkdir(parents=True, exist_ok=True)
         try:
             with (place / "output.txt").open("a", encoding="utf-8") as output, contextlib.redirect_stdout(output):

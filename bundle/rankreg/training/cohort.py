@@ -32,11 +32,19 @@ class Cohort:
         transform: what is done once to each subject as it is read, such as cropping.
         max_voxels: the largest grid for the network. Larger scans are trained on at a coarser spacing.
         slices: the network is 2-D, and works on the slices of these volumes.
+        shape, spacing_mm: the network's grid, if it is not to be derived from the scans.
     """
 
     def __init__(
-        self, dataset_dir: Path | None, transform: Callable[[Any], Any], max_voxels: int = 150_000, slices: bool = False
+        self,
+        dataset_dir: Path | None,
+        transform: Callable[[Any], Any],
+        max_voxels: int = 150_000,
+        slices: bool = False,
+        shape: list[int] | None = None,
+        spacing_mm: float | None = None,
     ) -> None:
+        self._shape, self._spacing_mm = shape, spacing_mm
         self.folder, self.transform, self.slices = dataset_dir, transform, flag("slices", slices)
         self.max_voxels = number("max_voxels", max_voxels, whole=True)
         self.files = {} if dataset_dir is None else list_cases(dataset_dir)
@@ -105,12 +113,12 @@ class Cohort:
     def spacing_mm(self) -> float:
         grid = self._typical
         zoom = max(grid.voxels / self.max_voxels, 1) ** (1 / grid.spans.sum())
-        return float(f"{grid.mean_of(grid.spacing_mm) * zoom:.4g}")
+        return self._spacing_mm or float(f"{grid.mean_of(grid.spacing_mm) * zoom:.4g}")
 
     @property
     def shape(self) -> list[int]:
         sides = self._typical.shape_at(self.spacing_mm)
-        return [side if side == 1 else max(4 * round(side / 4), 8) for side in sides]
+        return self._shape or [side if side == 1 else max(4 * round(side / 4), 8) for side in sides]
 
     def summary(self) -> str:
         grid = f"{'×'.join(map(str, self.shape[::-1]))} voxels of {self.spacing_mm:g} mm"

@@ -13,10 +13,13 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 
 from rankreg.errors import InputError
 from rankreg.metrics.overlap import dice
+from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.networks import RegistrationNet
+from rankreg.training import distributed
 from rankreg.training.options import flag
 from rankreg.workflows.register import Registration, register
 
+_DISTANCES = ("hausdorff_mm", "hd95_mm", "mean_surface_mm")
 _GRADIENT_LIMIT = 2.0  # times the recent mean norm
 
 
@@ -38,7 +41,9 @@ class Trainer(SupervisedTrainer):
     def _limit_gradient(self) -> None:
         """A limit that follows the gradient's own size suits any loss. It stays on the device, so nothing waits."""
         parameters = list(self.network.parameters())
-        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        distributed.average(gradients)
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
         usual = torch.where(self.gradient_norm > 0, self.gradient_norm, norm)
         nn.utils.clip_grads_with_norm_(parameters, _GRADIENT_LIMIT * usual, norm, foreach=True)  # type: ignore[arg-type]
         self.gradient_norm = torch.lerp(usual, torch.minimum(norm, _GRADIENT_LIMIT * usual), 0.1)
@@ -73,7 +78,8 @@ class RegisterInferer(Inferer):
 class PairEvaluator(Evaluator):
     """Registers each pair of a dataset, and scores it on the fixed scan's own grid.
 
-    `state.metrics` gets the mean local "correlation" and, from the pairs that have labels, the mean "dice".
+    With `distances`, each pair's scores include surface distances. `state.metrics` gets the mean local
+    "correlation" and, from the pairs that have labels, the mean "dice".
     """
 
     def __init__(
@@ -83,7 +89,9 @@ class PairEvaluator(Evaluator):
         network: RegistrationNet,
         inferer: Inferer,
         handlers: Sequence[Any] = (),
+        distances: bool = False,
     ) -> None:
+        self.distances = distances
         loader = DataLoader(dataset, batch_size=None, collate_fn=lambda pair: pair, generator=torch.Generator())
         super().__init__(device, loader, val_handlers=handlers, decollate=False)
         self.network, self.inferer = network, inferer
@@ -101,8 +109,12 @@ class PairEvaluator(Evaluator):
         scores = {"correlation": result.correlation}
         truth, labels = batchdata["fixed"]["label"], batchdata["moving"]["label"]
         if truth is not None and labels is not None and len(truth.ids) > 1:
-            each = dice(truth, result.warp(labels, truth.grid))
+            warped = result.warp(labels, truth.grid)
+            each = dice(truth, warped)
             scores |= {"dice": float(np.mean(list(each.values()))), **{f"dice_{k}": v for k, v in each.items()}}
+            if self.distances:
+                found = score_structures(truth, warped)
+                scores |= {name: value for name in _DISTANCES if (value := mean_of(found, name)) is not None}
         self.scores.append(scores)
         return {"result": result, "scores": scores}
 

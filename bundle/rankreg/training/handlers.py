@@ -10,7 +10,10 @@ from ignite.engine import Events
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from rankreg.io.atomic import write_text
 from rankreg.networks.checkpoint import MODEL_FILE, load_state, save_state
+from rankreg.report.training import training_page
+from rankreg.training import distributed
 from rankreg.training.engines import PairEvaluator
 from rankreg.training.options import number
 from rankreg.training.run import Run
@@ -95,8 +98,20 @@ class Validation:
         if engine.should_terminate:
             before, best, run = self.state["before"], self.state["best"], self.log.run
             self.log.close()
+            outcome = f"{before:.3f} before, {best:.3f} after"
+            write_text(run.folder / "report.html", self._report(outcome))
             run.finish(metric=self._metric.lower(), before=before, after=best, steps=self.log.schedule.step)
-            print(f"Validation {self._metric}: {before:.3f} before, {best:.3f} after. The model is in {run.folder}")
+            print(f"Validation {self._metric}: {outcome}. The model is in {run.folder}")
+
+    def _report(self, outcome: str) -> str:
+        state: Any = self.evaluator.state
+        result, labels, schedule = state.output["result"], state.batch["moving"]["label"], self.log.schedule
+        facts = {
+            "Data": self.log.heading,
+            "Length": f"{schedule.step} steps, in {schedule.seconds:.0f} s",
+            f"Validation {self._metric}": outcome,
+        }
+        return training_page(facts, self.log.rows, state.batch["name"], result.pictures(labels and result.warp(labels)))
 
     def _validate(self) -> float:
         began = time.monotonic()
@@ -125,13 +140,17 @@ class Recovery:
         """Attaches the schedule, the log and the validation too, as their order matters."""
         self._parts = {"network": engine.network, "optimizer": engine.optimizer, "schedule": self.schedule}
         engine.add_event_handler(Events.STARTED, self._restore)
-        for handler in (self.schedule, self.log, self.validation):
-            handler.attach(engine)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self._save_when_due)
+        self.schedule.attach(engine)
+        if distributed.rank() == 0:  # the other processes only compute gradients
+            self.log.attach(engine)
+            self.validation.attach(engine)
+            engine.add_event_handler(Events.ITERATION_COMPLETED, self._save_when_due)
 
     def _restore(self, engine: Any) -> None:
-        self.run.begin()
-        if (self.run.folder / "resume.pt").exists():
+        distributed.wait_for_all()  # each has looked at the folder before the first changes it
+        if distributed.rank() == 0:
+            self.run.begin()
+        if self.run.resumes and (self.run.folder / "resume.pt").exists():
             state = load_state(self.run.folder / "resume.pt")
             for name, part in self._parts.items():
                 part.load_state_dict(state[name])

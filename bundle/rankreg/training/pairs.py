@@ -19,6 +19,7 @@ from rankreg.io.folders import case_name
 from rankreg.losses import LabelLoss
 from rankreg.registration.learned import grid_about, resampled
 from rankreg.registration.scan import Scan
+from rankreg.training import distributed
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import number
 
@@ -28,8 +29,9 @@ _ANATOMY_BYTES = 2**30  # of subjects' descriptions are kept
 class TrainingPairs(Dataset):
     """An endless series of one fixed subject and `members` − 1 moving ones, all different and chosen at random.
 
-    Sample n depends on (seed, n) alone, so a resumed run sets `skipped`. Moving subjects come from `moving_cohort` if
-    there is one. With a `label_loss`, each member also carries the "anatomy" that this loss compares.
+    Sample n depends on (seed, n) alone, so a resumed run sets `skipped`, and several processes take turns.
+    Moving subjects come from `moving_cohort` if there is one.
+    With a `label_loss`, each member also carries the "anatomy" that this loss compares.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class TrainingPairs(Dataset):
     ) -> None:
         self.cohort, self.moving_cohort, self.label_loss = cohort, moving_cohort or cohort, label_loss
         self.transform, self.seed, self.skipped = transform, seed, 0
+        self._rank, self._world_size = distributed.rank(), distributed.world_size()
         self.members = number("members", members, whole=True)
         self.fixed_names, self.moving_names = map(self._usable, (cohort, self.moving_cohort))
         others = len(self.moving_names) - bool(set(self.fixed_names) & set(self.moving_names))
@@ -64,7 +67,7 @@ class TrainingPairs(Dataset):
         return 2**31 - 1
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        random = np.random.default_rng([self.seed, self.skipped + index])
+        random = np.random.default_rng([self.seed, (self.skipped + index) * self._world_size + self._rank])
         fixed = self.fixed_names[random.integers(len(self.fixed_names))]
         moving = random.choice([name for name in self.moving_names if name != fixed], self.members - 1, replace=False)
         stack = self.cohort.images[fixed].grid.slices_first()

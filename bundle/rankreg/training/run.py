@@ -14,14 +14,14 @@ from rankreg.training.options import flag
 
 RUNS = Path("runs")
 RECORD = "run.json"
-_WRITTEN = (MODEL_FILE, "resume.pt", "log.csv", "tensorboard", RECORD)
+_WRITTEN = (MODEL_FILE, "resume.pt", "log.csv", "tensorboard", "report.html", RECORD)
 _DERIVED = ("evaluation", "inference")  # they would pass for the new model's
 
 
 def read_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        return {key: record[key] for key in ("finished", "settings")}
+        return record | {key: record[key] for key in ("finished", "settings")}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder}: holds no readable training run ({RECORD})") from error
 
@@ -57,6 +57,8 @@ class Run:
         replaced = (*_WRITTEN, *_DERIVED) if (self.folder / RECORD).exists() else _WRITTEN
         for path in (self.folder / name for name in replaced if not self.resumes):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for path in (*self.folder.glob(".partial-*"), *self.folder.glob("models/.partial-*")):  # left by a kill
+            path.unlink() if path.is_file() else None
         self._record(finished=False)
 
     def finish(self, **results: Any) -> None:

@@ -8,6 +8,7 @@ from ignite.engine import Engine, Events
 from torch.optim import Optimizer
 
 from rankreg.errors import unknown
+from rankreg.training.distributed import agreed
 from rankreg.training.options import number
 
 _STARTUP_SECONDS = 10  # kept back from a time limit for starting Python and MONAI, and for leaving
@@ -29,18 +30,17 @@ class Schedule:
         self.limit_seconds = math.inf if max_minutes is None else 60 * number("max_minutes", max_minutes)
         unless_timed = default_steps if max_minutes is None else math.inf
         self.steps = unless_timed if steps is None else number("steps", steps, whole=True)
-        self.step, self.reserved_seconds = 0, 0.0
+        self.step, self.progress, self.reserved_seconds = 0, 0.0, 0.0
         self._began = time.monotonic()
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    @property
-    def progress(self) -> float:
-        """From 0 to 1."""
+    def _measure_progress(self) -> None:
+        """From 0 to 1. All processes take the first one's, as their clocks differ."""
         available = max(self.limit_seconds - _STARTUP_SECONDS - self.reserved_seconds, self.limit_seconds / 2)
-        return min(max(self.step / self.steps, self.seconds / available), 1)
+        self.progress = agreed(min(max(self.step / self.steps, self.seconds / available), 1))
 
     def rate_factor(self) -> float:
         if self.shape == "cyclic":
@@ -57,6 +57,7 @@ class Schedule:
 
     def _advance(self, engine: Engine) -> None:
         self.step += 1
+        self._measure_progress()
         if self.progress >= 1:
             engine.terminate()
 
@@ -65,3 +66,4 @@ class Schedule:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self._began = state["step"], self._began - state["seconds"]
+        self._measure_progress()

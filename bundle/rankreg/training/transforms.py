@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
+from torch import Tensor
 
 from rankreg.errors import InputError, unknown
 from rankreg.geometry.image import Image, LabelMap
@@ -39,23 +40,36 @@ class Normalised(MapTransform):
         }
 
 
+class Noise:
+    """Add N(0, σ²) to an image in [0, 1], or take √((I + n₁)² + n₂²) for Rician noise."""
+
+    def __init__(self, kind: str | None, sigma: float) -> None:
+        self.kind, self.sigma = str(kind).lower(), number("noise_sigma", sigma, zero=True)
+        if self.kind not in NOISES:
+            raise unknown("noise", kind, NOISES)
+
+    def __call__(self, values: Tensor, generator: torch.Generator) -> Tensor:
+        if self.kind != "none":
+            values = values + self.sigma * torch.randn(values.shape, generator=generator)
+        if self.kind == "rician":
+            values = torch.hypot(values, self.sigma * torch.randn(values.shape, generator=generator))
+        return values
+
+
 class AddNoised(MapTransform):
-    """Add N(0, σ²) to an image in [0, 1], or take √((I + n₁)² + n₂²) for Rician noise. Each image gets its own."""
+    """Add `Noise`. Each image gets its own."""
 
     def __init__(self, keys: KeysCollection, noise: str | None = "gaussian", sigma: float = 0.1) -> None:
         super().__init__(keys)
-        self.noise, self.sigma = str(noise).lower(), number("noise_sigma", sigma, zero=True)
-        if self.noise not in NOISES:
-            raise unknown("noise", noise, NOISES)
+        self.add = Noise(noise, sigma)
+        self.noise = self.add.kind
 
     def __call__(self, data: Subject) -> dict[Hashable, Any]:
         result = dict(data)
-        for key in self.keys if self.noise != "none" else ():
-            values, generator = data[key].values, _generator(data, f"noise {key}")
-            values = values + self.sigma * torch.randn(values.shape, generator=generator)
-            if self.noise == "rician":
-                values = torch.hypot(values, self.sigma * torch.randn(values.shape, generator=generator))
-            result[key] = dataclasses.replace(data[key], values=values)
+        for key in self.keys:
+            result[key] = dataclasses.replace(
+                data[key], values=self.add(data[key].values, _generator(data, f"noise {key}"))
+            )
         return result
 
 

@@ -48,7 +48,7 @@ def run_case(case: Case, cases_folder: Path, options: Mapping[str, Any]) -> dict
 
 
 def finished_row(case: Case, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The row of a case that is done, from these inputs and options. Files that were only touched or moved still count."""
+    """The row of a case that was done from these inputs and options. Files may have been touched or moved."""
     try:
         record = json.loads((cases_folder / case.folder_name / _RECORD).read_bytes())
         inputs, before = _inputs(case, options), record["inputs"]

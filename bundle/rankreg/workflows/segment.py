@@ -29,6 +29,7 @@ from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_ex
 
 MOST_ATLASES = 30
 _GROUP_SIZE = 4
+_BATCH_VOXELS = 2e6
 
 
 @torch.no_grad()
@@ -74,6 +75,8 @@ def segment(
         "atlases": paths_of(part for source, *_ in chosen for part in (source.image, source.labels)),
     }
     notes, votes = notes_on([image], scan), []
+    if solver.network is None:
+        size = max(int(_BATCH_VOXELS * (1 if device.type == "cpu" else 30) / scan.grid.voxels), 1)
     while chosen:  # a few at a time, so that only their normalised values stay in memory
         group, chosen = chosen[:size], chosen[size:]
         scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]

@@ -1,0 +1,1 @@
+"""rankreg within the rest of MONAI: bundles, dictionary transforms, MONAI Label and MONAI Deploy."""

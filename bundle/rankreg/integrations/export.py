@@ -1,0 +1,89 @@
+"""A training run as a bundle in the layout of MONAI's model zoo. It holds no scan's name and no path of the run's."""
+
+import importlib.metadata
+import json
+import shutil
+import string
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import rankreg
+from rankreg.errors import InputError, needed
+from rankreg.integrations.project import packaged_configs
+from rankreg.io.atomic import write_text
+from rankreg.io.files import FilePath
+from rankreg.io.output import OutputFolder
+from rankreg.networks import RegistrationNet
+from rankreg.networks.checkpoint import MODEL_FILE, load_network
+from rankreg.training.run import read_record
+
+_OUTPUTS = ("LICENSE", "docs", "configs", "models")
+_ONNX_OPSET = 20  # the first whose GridSample takes volumes
+
+
+def export_bundle(run: FilePath, out: FilePath, *, onnx: bool = False, overwrite: bool = False) -> None:
+    run = Path(run).expanduser()
+    record, network = read_record(run), load_network(run)
+    if not record["finished"]:
+        raise InputError(f"{run}: this run has not finished; resume it first")
+    if onnx:
+        needed("onnxscript", "onnx")
+    if overwrite and Path(out, "configs").exists() and not Path(out, MODEL_FILE).exists():
+        raise InputError(f"{out}: its configs are not those of an exported bundle; choose another folder")
+    with OutputFolder(out, _OUTPUTS, overwrite, [run / MODEL_FILE]).staged() as scratch:
+        for name, config in _configs(network, record).items():
+            write_text(scratch / "configs" / f"{name}.json", json.dumps(config, indent=4) + "\n")
+        shutil.copy(packaged_configs() / "logging.conf", scratch / "configs")
+        write_text(scratch / "docs" / "README.md", _model_card(network, record))
+        write_text(scratch / "LICENSE", importlib.metadata.distribution("rankreg").read_text("licenses/LICENSE") or "")
+        (scratch / MODEL_FILE).parent.mkdir()
+        shutil.copy(run / MODEL_FILE, scratch / MODEL_FILE)
+        if onnx:
+            example, path = torch.rand(1, 2, *network.shape), scratch / MODEL_FILE.with_suffix(".onnx")
+            names: dict[str, Any] = {"input_names": ["image"], "output_names": ["pred"]}
+            torch.onnx.export(
+                network, (example,), path, opset_version=_ONNX_OPSET, external_data=False, verbose=False, **names
+            )
+
+
+def _configs(network: RegistrationNet, record: dict[str, Any]) -> dict[str, Any]:
+    """The packaged configs, with this network spelt out, as MONAI's tools build it from `network_def`."""
+    train, inference, overlay, metadata = (
+        json.loads((packaged_configs() / f"{name}.json").read_bytes())
+        for name in ("train", "inference", "exported", "metadata")
+    )
+    settings = json.loads(network.settings_text)
+    del settings["format"]
+    definition = {"network_def": {"_target_": "rankreg.networks.RegistrationNet", **settings}}
+    train["cohort"] |= {"shape": settings["shape"], "spacing_mm": settings["spacing_mm"]}
+    train |= definition | {"slices": "slices" in network.traits, "members": record["settings"].get("members", 2)}
+    del inference["finished_run"]
+    for part in metadata["network_data_format"].values():
+        next(iter(part.values()))["spatial_shape"] = settings["shape"]
+    metadata |= {
+        "description": "A network that registers two scans, trained with rankreg.",
+        "data_source": "See docs/README.md.",
+        "changelog": {metadata["version"]: "Exported from a training run."},
+        "eval_metrics": {f"validation_{record['metric']}": round(record["after"], 4)},
+    }
+    return {"train": train, "inference": inference | overlay | definition, "metadata": metadata}
+
+
+def _model_card(network: RegistrationNet, record: dict[str, Any]) -> str:
+    settings = record["settings"]
+    noise = "none" if str(settings["noise"]).lower() == "none" else f"{settings['noise']}, σ {settings['noise_sigma']}"
+    return string.Template(resources.files(__package__).joinpath("model_card.md").read_text("utf-8")).substitute(
+        version=rankreg.__version__,
+        shape="×".join(map(str, network.shape)),
+        spacing_mm=f"{network.spacing_mm:g}",
+        scans=f"{len(settings['training_scans'])} {'scans' if settings['dataset_dir'] else 'generated phantoms'}",
+        labels="with" if "labelled" in network.traits else "without",
+        steps=record["steps"],
+        loss=settings["loss"],
+        noise=noise,
+        held_out=len(set(settings["validation_scans"]) - set(settings["training_scans"])),
+        score=f"{record['metric']} {record['before']:.3f} before training, and {record['after']:.3f} after",
+    )
