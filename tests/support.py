@@ -1,8 +1,10 @@
 """Generated inputs, and checks that rest on SimpleITK alone."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from rankreg.training.phantoms import phantom
@@ -96,3 +98,65 @@ def make_folder(folder, seeds=range(14), plane=slice(None)):
         for kind, image in zip(("images", "labels"), itk_phantom(seed, (16, 24, 24 + seed % 3), 6.0), strict=True):
             write(image[:, :, plane], folder / kind / f"case{seed:02d}.nii.gz")
     return folder
+
+
+def write_dicom(image, folder, series=1):
+    """An image as a CT series with all that a derived object must refer to. File names run against the slices."""
+    folder.mkdir(parents=True, exist_ok=True)
+    direction = np.reshape(image.GetDirection(), (3, 3))
+    for index, plane in enumerate(array(image).astype("<i2")):
+        tags = pydicom.Dataset()
+        tags.file_meta = pydicom.dataset.FileMetaDataset()
+        tags.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+        tags.SOPClassUID = tags.file_meta.MediaStorageSOPClassUID = pydicom.uid.CTImageStorage
+        tags.SOPInstanceUID = tags.file_meta.MediaStorageSOPInstanceUID = f"2.25.{series}.{index + 1}"
+        tags.StudyInstanceUID, tags.SeriesInstanceUID, tags.FrameOfReferenceUID = (
+            f"2.25.{n}{series}" for n in (1, 2, 3)
+        )
+        tags.PatientName, tags.PatientID, tags.Modality, tags.SeriesNumber = "Secret^Sam", "SECRET1", "CT", series
+        tags.ImagePositionPatient = [round(x, 6) for x in image.TransformIndexToPhysicalPoint((0, 0, index))]
+        tags.ImageOrientationPatient = direction.T[:2].ravel().round(8).tolist()
+        tags.PixelSpacing, tags.SliceThickness = list(image.GetSpacing()[1::-1]), image.GetSpacing()[2]
+        tags.Rows, tags.Columns = plane.shape
+        tags.SamplesPerPixel, tags.PhotometricInterpretation, tags.PixelRepresentation = 1, "MONOCHROME2", 1
+        tags.BitsAllocated, tags.BitsStored, tags.HighBit, tags.PixelData = 16, 16, 15, plane.tobytes()
+        tags.save_as(folder / f"{series}-{999 - index}.dcm", enforce_file_format=True)
+    return folder
+
+
+def read_dicom(folder):
+    return sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
+
+
+def read_dicom_seg(path, grid):
+    """The segment numbers of a DICOM SEG on an ITK grid, placed by each frame's own position."""
+    seg, numbers = pydicom.dcmread(path), np.zeros(grid.GetSize()[::-1], np.uint8)
+    shared = seg.SharedFunctionalGroupsSequence[0]
+    np.testing.assert_allclose(shared.PixelMeasuresSequence[0].PixelSpacing, grid.GetSpacing()[1::-1], 1e-5)
+    direction = np.reshape(grid.GetDirection(), (3, 3)).T[:2].ravel()
+    np.testing.assert_allclose(shared.PlaneOrientationSequence[0].ImageOrientationPatient, direction, atol=1e-5)
+    for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
+        x, y, z = grid.TransformPhysicalPointToIndex(
+            list(map(float, frame.PlanePositionSequence[0].ImagePositionPatient))
+        )
+        assert (x, y) == (0, 0)
+        numbers[z][pixels > 0] = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+    return numbers
+
+
+def mean_dice(truth, guess):
+    labels = np.unique(truth)[1:]
+    return np.mean(
+        [2 * np.sum((truth == k) & (guess == k)) / (np.sum(truth == k) + np.sum(guess == k)) for k in labels]
+    )
+
+
+def csv_rows(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8").splitlines()))
+
+
+def run_bundle(name, *configs, **options):
+    from monai import bundle
+
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+    bundle.run(name, config_file=[str(ROOT / "configs" / f"{config}.json") for config in configs], **options)

@@ -77,3 +77,19 @@ def test_bfloat16_training_keeps_the_field_in_float32(monkeypatch):
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     assert fields[1][-1].dtype == torch.float32
     assert 0 < (fields[1][-1] - fields[0][-1]).norm() < 0.1 * fields[0][-1].norm()
+
+
+@pytest.mark.parametrize("members", [2, 3, 7])
+@pytest.mark.parametrize("implicit", [False, True])
+def test_a_group_network_takes_any_number_of_members_in_any_order(members, implicit):
+    network, images = (
+        shaken(RegistrationNet((8, 12, 12), 1.0, grouped=True)).eval(),
+        torch.rand(1, 1 + members, 8, 12, 12),
+    )
+    order = torch.arange(members + implicit).roll(1)
+    fields = network(images, implicit)
+    shuffled = images[:, order] if implicit else images[:, [0, *(order + 1)]]
+    torch.testing.assert_close(network(shuffled, implicit), fields[order], atol=2e-3, rtol=0)
+    assert fields.abs().max() > 0.1
+    assert (fields.sum(0).abs().max() < 1e-4) == implicit
+    assert implicit or not network(images[:, :2]).allclose(fields[:1], atol=1e-3)  # the others have a say

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from monai import bundle
 from rankreg.studies.tables import comparison_table
-from support import ROOT, make_folder
+from support import ROOT, csv_rows, make_folder, run_bundle
 
 
 def test_a_star_needs_a_significant_win_over_every_rival():
@@ -52,3 +52,21 @@ def test_the_study_scores_by_target_and_repeats_no_finished_run(tmp_path):
     with pytest.raises(RuntimeError) as refusal:
         bundle.run("study", **options | {"steps": 4})
     assert "other settings" in str(refusal.value.__cause__)
+
+
+def test_the_mvmm_study_makes_its_table_and_figures(tmp_path):
+    folders = {
+        "dataset_dir": make_folder(tmp_path / "train", range(8)),
+        "test_dir": make_folder(tmp_path / "test", range(8, 11)),
+    }
+    sizes = {"steps": 1, "pairs": 3, "bending_weights": [2], "atlases": 2, "group_sizes": [1, 2], "rounds": [2]}
+    run_bundle("study", "mvmm_study", bundle_root=ROOT, output_dir=tmp_path / "study", **folders, **sizes)
+    page = (tmp_path / "study/results.md").read_text("utf-8")
+    rows = csv_rows(tmp_path / "study/across/runs/mvmm-appearance_ecc/evaluation/metrics.csv")
+    dice, distances = ([float(row[name]) for row in rows] for name in ("dice", "hausdorff_mm"))
+    assert (
+        f"| across contrasts | ECC | {100 * np.mean(dice):.1f} ({100 * np.std(dice, ddof=1):.1f}) | {np.mean(distances):.2f}"
+        in page
+    )
+    assert page.count("| majority vote |") == 2
+    assert {path.name for path in tmp_path.glob("study/*.png")} == {"appearance.png", "groups.png"}

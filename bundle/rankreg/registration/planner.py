@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,8 @@ _RACE = Level(1, 10, 0.65, {"correlation": 1}, radius_vox=2.9, blur_vox=0.2, for
 _COARSE = Level(1, 12, 0.62, {"correlation": 1, "mind": 1.2}, blur_vox=0.2, force_sigma_vox=2.4, field_sigma_vox=1.0)
 _MIDDLE = Level(1, 10, 0.56, {"correlation": 1, "mind": 1.8}, blur_vox=0.25, force_sigma_vox=2.3, field_sigma_vox=0.4)
 _FINE = Level(1, 7, 0.45, {"correlation": 1}, radius_vox=0.6, blur_vox=0.35, force_sigma_vox=1.5, field_sigma_vox=0.5)
+
+_TOUCH_UP: dict[str, Any] = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
 
 _FIRST_SIDE = 20  # voxels across the first deformable level; coarser levels match the wrong structures
 _LARGEST_ZOOM = 1.9  # from one level to the next
@@ -109,7 +111,12 @@ def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, p
 
 
 def refinement_levels(plan: Plan, labelled: bool) -> tuple[Level, ...]:
-    """The levels that follow a network, which takes the place of the coarse ones."""
+    """The levels that follow a network, which takes the place of the coarse ones.
+
+    A network that learnt from labels knows better than the intensities do, so it is only touched up.
+    """
+    if labelled:
+        return (dataclasses.replace(plan.deformable[-1], **_TOUCH_UP),)
     return plan.deformable[-2:]
 
 

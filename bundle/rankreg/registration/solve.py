@@ -102,10 +102,13 @@ class Solver:
         return Race.run(fixed, moving, planned, initial)
 
 
+def judged_spacing(fixed: Grid, moving: Grid) -> float:
+    """The voxel size at which results are measured: about 40 across the smaller scan, if it has as many."""
+    return max(coarse_spacing(fixed, moving) / 3, fixed.mean_of(fixed.spacing_mm))
+
+
 def _judge(fixed: Scan, moving: Scan) -> Judge:
-    return Judge(
-        fixed, moving, max(coarse_spacing(fixed.grid, moving.grid) / 3, fixed.grid.mean_of(fixed.grid.spacing_mm))
-    )
+    return Judge(fixed, moving, judged_spacing(fixed.grid, moving.grid))
 
 
 def _centred(fixed: Grid, moving: Grid) -> Transform:

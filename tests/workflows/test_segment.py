@@ -1,0 +1,149 @@
+import json
+
+import numpy as np
+import pydicom
+import pytest
+import rankreg
+import SimpleITK as sitk
+from rankreg.cli import main
+from rankreg.fusion import tiles
+from support import array, csv_rows, grid_like, itk_phantom, mean_dice, read_dicom_seg, with_values, write, write_dicom
+
+SHAPE, VOXEL = (20, 28, 28), 6.0
+IDS = np.array([0, 8, 205, 2035, 614454277])
+(TARGET, TRUTH), *ATLASES = (itk_phantom(seed, SHAPE, VOXEL) for seed in range(6))
+OBLIQUE = grid_like((36, 30, 18), (4.5, 5.5, 6), (0.1, -0.1, 0.2), flips=(-1, -1, 1))
+
+
+def on_oblique(image, interpolator=sitk.sitkLinear):
+    return sitk.Resample(image, OBLIQUE, sitk.Transform(), interpolator)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for kind in ("images", "labels"):
+        (tmp_path / "atlases" / kind).mkdir(parents=True)
+    for n, (image, labels) in enumerate(ATLASES):
+        write(image, tmp_path / f"atlases/images/{n}.nii.gz")
+        write(with_values(labels, IDS[array(labels)].astype(np.float64)), tmp_path / f"atlases/labels/{n}.nii.gz")
+    return tmp_path / "atlases"
+
+
+def score(target=TARGET, atlases=ATLASES, **options):
+    return mean_dice(array(TRUTH), rankreg.segment(target, atlases, **options).labels.array)
+
+
+@pytest.mark.parametrize("fusion", ["vote", "local", "mvmm", "learned"])
+def test_each_fusion_beats_single_atlases(fusion):
+    assert score(fusion=fusion) > max(np.mean([score(atlases=[atlas]) for atlas in ATLASES[:3]]) + 0.02, 0.85)
+
+
+def test_the_command_writes_exact_ids_true_volumes_and_a_dicom_seg(tmp_path, folder, capsys):
+    series, out = write_dicom(on_oblique(TARGET), tmp_path / "series"), tmp_path / "out"
+    extras = ["--also", "probabilities", "--also", "nrrd", "--also", "dicom"]
+    assert main(["segment", str(series), "--atlases", str(folder), "--out", str(out), *extras]) == 0
+    labels = sitk.ReadImage(out / "labels.nii.gz")
+    assert labels.IsSameImageGeometryAs(OBLIQUE, 1e-4, 1e-5)
+    assert np.unique(array(labels)).tolist() == IDS.tolist()
+    assert mean_dice(IDS[array(on_oblique(TRUTH, sitk.sitkNearestNeighbor))], array(labels)) > 0.78
+    for row in csv_rows(out / "volumes.csv"):
+        assert float(row["volume_ml"]) == pytest.approx(np.sum(array(labels) == int(row["label"])) * 0.1485, rel=1e-4)
+    probabilities = np.stack([array(out / f"probabilities/{label}.nii.gz") for label in IDS])
+    np.testing.assert_allclose(probabilities.sum(0), 1, atol=1e-4)
+    np.testing.assert_array_equal(IDS[probabilities.argmax(0)], array(labels))
+    np.testing.assert_allclose(array(out / "uncertainty.nii.gz"), 1 - probabilities.max(0), atol=1e-5)
+    np.testing.assert_array_equal(array(out / "labels.seg.nrrd"), array(labels))
+    np.testing.assert_array_equal(IDS[read_dicom_seg(out / "labels.dcm", OBLIQUE)], array(labels))
+    assert pydicom.dcmread(out / "labels.dcm").ReferencedSeriesSequence[0].SeriesInstanceUID == "2.25.21"
+    told = "".join(
+        [*capsys.readouterr(), *((out / name).read_text("utf-8") for name in ("result.json", "report.html"))]
+    )
+    assert "SECRET1" not in told
+    assert "Secret^" not in told
+
+
+def test_labels_may_be_missing_from_an_atlas_or_lie_on_another_grid():
+    (first, lacking), (second, elsewhere), *rest = ATLASES
+    odd = [(first, lacking * (lacking != 4)), (second, on_oblique(elsewhere, sitk.sitkNearestNeighbor))]
+    assert score(atlases=[*odd, *rest]) > 0.84
+
+
+def test_atlases_abstain_where_they_do_not_reach():
+    halves = [[part[:, :, :11] for part in atlas] for atlas in ATLASES[:4]]
+    upper = rankreg.segment(TARGET, [*halves, ATLASES[4]], fusion="vote").labels.array[14:]
+    assert np.mean(upper[array(TRUTH)[14:] > 0] > 0) > 0.6
+
+
+def test_another_contrast_is_noticed():
+    result = rankreg.segment(
+        with_values(TARGET, np.interp(array(TARGET), [0, 300, 650, 1000], [400, 1000, 0, 300])), ATLASES
+    )
+    assert result.fusion == "vote"
+    assert mean_dice(array(TRUTH), result.labels.array) > 0.75
+
+
+def test_selection_leaves_out_poor_atlases_and_the_target_itself():
+    noise = with_values(TARGET, np.random.default_rng(0).random(SHAPE)), TRUTH
+    result = rankreg.segment(TARGET, [noise, (TARGET, TRUTH), *ATLASES[:2]], most_atlases=2)
+    assert [vote.name for vote in result.votes] == ["atlas 3", "atlas 4"]
+    assert len(rankreg.segment(TARGET, [(TARGET, TRUTH), ATLASES[0]]).votes) == 1
+
+
+def test_tiles_give_the_same_labels_with_a_hundred_classes(monkeypatch):
+    blocks = 1 + np.ravel_multi_index(np.indices(SHAPE) // np.array([5, 6, 6])[:, None, None, None], (4, 5, 5))
+    atlases = [(image, with_values(image, blocks.astype(np.uint8))) for image, _ in ATLASES[:2]]
+    whole = rankreg.segment(TARGET, atlases, fusion="vote")
+    monkeypatch.setattr(tiles, "_MOST_VALUES", 1e6)
+    tiled = rankreg.segment(TARGET, atlases, fusion="vote")
+    assert (len(whole.ids), len(whole.tiles)) == (101, 1)
+    assert len(tiled.tiles) > 3
+    assert np.mean(tiled.labels.array != whole.labels.array) < 1e-3
+
+
+def test_2d_targets_and_the_same_result_twice():
+    (target, truth), *atlases = ([part[:, :, 14] for part in itk_phantom(seed)] for seed in range(5))
+    first, second = (rankreg.segment(target, atlases) for _ in range(2))
+    assert mean_dice(array(truth), first.labels.array[0]) > 0.85
+    assert first.uncertainty.values.equal(second.uncertainty.values)
+    assert first.volumes[0]["area_mm2"] == 16 * np.sum(first.labels.array == 1)
+
+
+def test_leave_one_out_scores_each_atlas_from_the_others(tmp_path, folder):
+    assert (
+        main(
+            ["segment", "--leave-one-out", "--atlases", str(folder), "--out", str(tmp_path / "out"), "--fusion", "vote"]
+        )
+        == 0
+    )
+    dice = [float(row["dice"]) for row in csv_rows(tmp_path / "out/scores.csv") if row["case"] == "0"]
+    expected = rankreg.segment(ATLASES[0][0], ATLASES[1:], fusion="vote").labels.array
+    assert np.mean(dice) == pytest.approx(mean_dice(array(ATLASES[0][1]), expected))
+    assert json.loads((tmp_path / "out/evaluation.json").read_text())["methods"]["leave-one-out"]["cases"] == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--fusion", "locl"], "did you mean 'local'"),
+        (["--also", "dicom"], "needs a DICOM series"),
+        (["--most-atlases", "0"], "above 0"),
+        (["--leave-one-out"], "either a target"),
+    ],
+)
+def test_bad_options_are_refused(tmp_path, folder, capsys, options, message):
+    assert (
+        main(
+            [
+                "segment",
+                write(TARGET, tmp_path / "t.nii"),
+                "--atlases",
+                str(folder),
+                "--out",
+                str(tmp_path / "out"),
+                *options,
+            ]
+        )
+        == 2
+    )
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
