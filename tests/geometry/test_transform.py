@@ -1,9 +1,12 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
 from rankreg import Image, LabelMap, Transform
 from rankreg.geometry.intensity import noise_sigma, useful_range
+from rankreg.geometry.stored import read_transform
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.registration.unfold import unfolded
 from support import array, as_itk, error_mm, grid_like, itk_phantom, offsets, smooth_warp, with_values, write
@@ -20,7 +23,7 @@ def known(request, tmp_path):
     field = sitk.GetImageFromArray(offsets(truth, FIXED), isVector=True)
     field.CopyInformation(FIXED)
     grids = Image.read(FIXED).grid, Image.read(itk_phantom()[0]).grid
-    return truth, Transform.read(write(field, tmp_path / "itk.nii"), *grids)
+    return truth, dataclasses.replace(read_transform(write(field, tmp_path / "itk.nii")), moving=grids[1])
 
 
 def test_a_field_comes_back_as_it_was_read(known, tmp_path):
@@ -49,7 +52,7 @@ def test_a_linear_transform_is_saved_for_itk(tmp_path):
     truth = sitk.AffineTransform([1.1, 0.2, 0, 0, 0.9, 0.1, -0.1, 0, 1], (4, 5, 6), (10, 0, -7))
     sitk.WriteTransform(truth, str(tmp_path / "in.mat"))
     grid = Image.read(FIXED).grid
-    Transform.read(tmp_path / "in.mat", grid, grid).inverse().save(tmp_path / "out.tfm")
+    read_transform(tmp_path / "in.mat", grid=grid).inverse().save(tmp_path / "out.tfm")
     assert error_mm(sitk.ReadTransform(str(tmp_path / "out.tfm")), truth.GetInverse(), FIXED + 1) < 1e-6
 
 

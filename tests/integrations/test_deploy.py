@@ -39,7 +39,7 @@ def run_app(folder):
     environment = os.environ | {"LD_LIBRARY_PATH": f"{sysconfig.get_path('purelib')}/nvidia/cu13/lib"}
     command = [sys.executable, "-m", "rankreg.integrations.deploy", "-i", "in", "-o", "out"]
     run = subprocess.run(
-        command, cwd=folder, env=environment, preexec_fn=with_a_large_stack, capture_output=True, text=True
+        command, cwd=folder, env=environment, preexec_fn=with_a_large_stack, capture_output=True, encoding="utf-8"
     )
     assert run.returncode == 0, run.stderr
     assert "secret" not in (run.stdout + run.stderr).lower()

@@ -15,7 +15,7 @@ from support import ROOT, SHARED, array, make_folder, needs_shared, run_bundle
 def folder(tmp_path_factory):
     """Holds data/, run/ and its export, exported/."""
     folder = tmp_path_factory.mktemp("export")
-    options = {"steps": 20, "validations": 1, "network_def#scales": [1]}
+    options = {"steps": 60, "validations": 1, "network_def#scales": [1]}
     run_bundle(
         "training", "train", dataset_dir=make_folder(folder / "data", range(6)), output_dir=folder / "run", **options
     )
@@ -28,6 +28,7 @@ def test_monais_checks_pass(folder):
     bundle.verify_net_in_out("network_def", meta, str(configs / "inference.json"), device="cpu")
     for name, kind in (("train", "train"), ("inference", "infer")):
         workflow = bundle.ConfigWorkflow(str(configs / f"{name}.json"), meta, workflow_type=kind)
+        workflow.initialize()
         assert not workflow.check_properties()
     loaded, own = bundle.load("exported", bundle_dir=folder, device="cpu").eval(), load_network(folder / "run")
     pair = torch.rand(1, 2, *own.shape)
@@ -63,6 +64,14 @@ def test_the_bundle_stands_alone_and_names_no_scan(folder, tmp_path, monkeypatch
     assert not any("case0" in text or str(folder) in text for text in texts)
     assert "Apache License" in (folder / "exported/LICENSE").read_text()
     assert json.loads((folder / "exported/configs/metadata.json").read_text())["version"] == rankreg.__version__
+
+
+def test_overwriting_replaces_an_export_and_nothing_else(folder, tmp_path):
+    (tmp_path / "LICENSE").write_text("mine")
+    assert main(["export", str(folder / "run"), "--out", str(tmp_path), "--overwrite"]) == 2
+    assert (tmp_path / "LICENSE").read_text() == "mine"
+    command = ["export", str(folder / "run"), "--out", str(tmp_path / "new")]
+    assert [main(command), main(command), main([*command, "--overwrite"])] == [0, 2, 0]
 
 
 def test_init_hands_out_the_repositorys_configs(tmp_path):

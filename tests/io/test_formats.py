@@ -46,7 +46,7 @@ def test_layers_are_merged_unless_they_overlap(tmp_path):
 def test_atlases_that_number_their_segments_differently_are_refused(tmp_path):
     segments = ("organ", LABELS == 1), ("wall", LABELS == 2)
     atlases = [(IMAGE, layered(tmp_path / f"{step}.seg.nrrd", *segments[::step])) for step in (1, -1)]
-    with pytest.raises(InputError, match="'wall' is label 1 here and 2"):
+    with pytest.raises(InputError, match="label 1 is 'wall' here and 'organ'"):
         rankreg.segment(IMAGE * 2, atlases)
 
 
@@ -128,6 +128,6 @@ def test_each_limit_is_refused_under_a_2_gb_cap(tmp_path):
         "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31)); from rankreg.cli import main\n"
         f"for command in {commands}: assert main([*command.split(), '--out', 'out']) == 2"
     )
-    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert run.returncode == 0, run.stderr
     assert run.stderr.count("over the limit") == len(commands), run.stderr

@@ -54,6 +54,13 @@ def test_each_way_of_saving_gives_the_clean_list(tmp_path, style):
     assert Points.read(tmp_path / "points.csv").ras_mm.tolist() == [[1.5, -2, 30], [4, 5, 6.25]]
 
 
+def test_greek_ids_repeated_subjects_and_a_users_own_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("id,fixed,moving,initials\nβ2,f,m,AB\n", "utf-8")
+    assert read_cases(tmp_path / "a.csv")[0].id == "β2"
+    (tmp_path / "a.csv").write_text("subject,fixed,moving\n1,f.nii,m1.nii\n1,f.nii,m2.nii\n")
+    assert [case.id for case in read_cases(tmp_path / "a.csv")] == ["m1_to_f", "m2_to_f"]
+
+
 @pytest.mark.parametrize(("name", "text"), [("a.csv", POINTS), ("a.mrk.json", MARKUPS), ("a.fcsv", FCSV)])
 @pytest.mark.parametrize("suffix", [".csv", ".mrk.json", ".fcsv"])
 def test_points_keep_their_place_between_formats(tmp_path, name, text, suffix):
@@ -68,7 +75,7 @@ def test_points_keep_their_place_between_formats(tmp_path, name, text, suffix):
     ("read", "text", "message"),
     [
         (read_cases, "id,fixed,moving\nA,f,m\na,f,m\n", "lines 2 and 3 have the same id"),
-        (read_cases, "fixed,moving,moving label\nf,m,l\n", "did you mean 'moving_labels'"),
+        (read_cases, "fixed,moving,moving label\nf,m,l.nii\n", "did you mean 'moving_labels'"),
         (read_cases, "fixed,moving\nf,a,b.nii\n", "line 2: more cells than columns"),
         (read_cases, 'fixed,moving\n"f,m\nf,m\n', "quotation mark"),
         (read_cases, "target\nt.nii\n", "no atlases"),

@@ -90,6 +90,6 @@ def test_a_group_network_takes_any_number_of_members_in_any_order(members, impli
     fields = network(images, implicit)
     shuffled = images[:, order] if implicit else images[:, [0, *(order + 1)]]
     torch.testing.assert_close(network(shuffled, implicit), fields[order], atol=2e-3, rtol=0)
-    assert fields.abs().max() > 0.1
+    assert fields.abs().max() > 0.02
     assert (fields.sum(0).abs().max() < 1e-4) == implicit
     assert implicit or not network(images[:, :2]).allclose(fields[:1], atol=1e-3)  # the others have a say

@@ -17,7 +17,7 @@ def test_any_pair_of_grids_gets_a_plan_within_its_budget(seed):
     for _ in range(2):
         shape = [*([1] if seed % 4 == 0 else random.integers(3, 600, 1)), *random.integers(8, 600, 2)]
         grid = Grid.centred(shape, np.diag(10 ** random.uniform(-0.5, 0.5, 3)), np.zeros(3))
-        scans.append(Scan(torch.rand(1, 1, 4, 4, 4), grid))
+        scans.append(Scan(torch.rand(1, 1, 4, 4, 4), grid, grid))
     preset, kind = random.choice(list(PRESETS)), random.choice(["rigid", "deformable", "deformable"])
     plan = derive_plan(*scans, bool(seed % 2), str(kind), str(preset))
     spacings, grid = [level.spacing_mm for level in plan.deformable or plan.linear], scans[0].grid

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from urllib.parse import unquote
 
 import pytest
 import rankreg
@@ -14,30 +15,28 @@ from support import make_folder, run_bundle
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
 HOSTILE = "<img src=x onerror=document.title=1>"
-MEASURE = """<script>onload = async () => {
-  const pictures = await Promise.all([...document.querySelectorAll("image")].map(async node => {
-    const image = new Image(); image.src = node.getAttribute("href"); await image.decode();
-    const box = node.getBoundingClientRect();
-    return [box.width / box.height, image.width / image.height, [...node.parentNode.querySelectorAll("text")].map(t => t.textContent).join("")];
-  }));
+MEASURE = """<script>
+const nodes = [...document.querySelectorAll("image")];
+const images = nodes.map(node => Object.assign(new Image(), {src: node.getAttribute("href")}));
+onload = () => {
+  const pictures = nodes.map((node, n) => {
+    const box = node.getBoundingClientRect(), letters = [...node.parentNode.querySelectorAll("text")];
+    return [box.width / box.height, images[n].width / images[n].height, letters.map(t => t.textContent).join("")];
+  });
   const facts = {pictures, text: document.body.innerText, charts: document.querySelectorAll(".chart").length,
-    foreign: document.querySelectorAll("img, link, [src]").length, overflow: document.documentElement.scrollWidth - innerWidth};
+    foreign: document.querySelectorAll("img, link, [src]").length,
+    overflow: document.documentElement.scrollWidth - innerWidth};
   document.body.textContent = "FACTS" + encodeURIComponent(JSON.stringify(facts)) + "END";
 }</script>"""
 
 
 def rendered(page):
-    from urllib.parse import unquote
-
     probe = page.with_name("probe.html")
     probe.write_text(page.read_text("utf-8") + MEASURE, "utf-8")
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    flags += (
-        " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        + " --window-size=1500,900 --virtual-time-budget=5000"
-    )
+    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0) + " --window-size=1500,900"
     command = [CHROMIUM, *flags.split(), f"--user-data-dir={page.parent / 'profile'}", "--dump-dom", probe.as_uri()]
-    output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    output = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
     facts = json.loads(unquote(re.search(r"FACTS(%7B.*?)END", output)[1]))
     assert facts["foreign"] == 0
     assert facts["overflow"] <= 0

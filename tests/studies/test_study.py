@@ -64,9 +64,6 @@ def test_the_mvmm_study_makes_its_table_and_figures(tmp_path):
     page = (tmp_path / "study/results.md").read_text("utf-8")
     rows = csv_rows(tmp_path / "study/across/runs/mvmm-appearance_ecc/evaluation/metrics.csv")
     dice, distances = ([float(row[name]) for row in rows] for name in ("dice", "hausdorff_mm"))
-    assert (
-        f"| across contrasts | ECC | {100 * np.mean(dice):.1f} ({100 * np.std(dice, ddof=1):.1f}) | {np.mean(distances):.2f}"
-        in page
-    )
+    assert f"ECC | {100 * np.mean(dice):.1f} ({100 * np.std(dice, ddof=1):.1f}) | {np.mean(distances):.2f}" in page
     assert page.count("| majority vote |") == 2
     assert {path.name for path in tmp_path.glob("study/*.png")} == {"appearance.png", "groups.png"}

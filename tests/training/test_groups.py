@@ -106,7 +106,7 @@ def test_two_processes_train_as_one_with_twice_the_batch(data, tmp_path):
         "-m",
     ]
     command = [sys.executable, "-m", *torchrun, "monai.bundle", "run", "training", *options, str(configs)]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert run.returncode == 0, run.stderr
     [two] = (tmp_path / "runs").iterdir()  # a second writer would have made a second folder
     assert run.stdout.count("The model is in") == 1

@@ -62,6 +62,19 @@ def test_images_and_labels_go_where_itk_puts_them(transform, truth):
     assert np.mean(array("out.nii") != array(sitk.Resample(LABELS * 50, GRID, truth, sitk.sitkNearestNeighbor))) < 1e-3
 
 
+def test_a_one_slice_field_gives_one_slice():
+    files = [write(itk_phantom(n)[0][:, :, 14:15], f"{n}.nii") for n in (0, 1)]
+    assert main(["register", *files, "--out", "out"]) == apply("out/field.nii.gz 1.nii --out again.nii") == 0
+    np.testing.assert_allclose(array("again.nii"), array("out/warped.nii.gz"), atol=0.5)
+
+
+def test_a_chain_may_start_with_a_linear_transform():
+    Path("p.csv").write_text("l,p,s\n4,-3,2\n")
+    assert apply("0GenericAffine.mat p.csv --inverse --then 1Warp.nii.gz --then 1Warp.nii.gz --out q.csv") == 0
+    expected = sitk.CompositeTransform([WARP, WARP, AFFINE]).TransformPoint((4, -3, 2))
+    np.testing.assert_allclose(list(map(float, csv_rows("q.csv")[0].values())), expected, atol=0.1)
+
+
 def test_the_inverse_undoes_the_map():
     write(sitk.Resample(MOVING, GRID, WHOLE), "warped.nii")
     assert apply("field.nii.gz warped.nii --inverse --reference moving.nii.gz --out back.nii") == 0
@@ -107,15 +120,18 @@ def test_markups_follow_itks_point_map_and_keep_their_kind():
     [
         ("field.nii.gz moving.nii.gz --out moving.nii.gz --overwrite", "would be replaced"),
         ("field.nii.gz moving.nii.gz --out labels.nii.gz", "--overwrite"),
-        ("moving.nii.gz field.nii.gz --out new.nii", "not a displacement field"),
+        ("moving.nii.gz labels.nii.gz --out new.nii", "not a displacement field"),
+        ("field.nii.gz field.nii.gz --out new.nii", "as a displacement field does"),
         ("0GenericAffine.mat moving.nii.gz --out new.nii", "--reference"),
         ("field.nii.gz moving.nii.gz --inverse --out new.nii", "--reference"),
         ("field.nii.gz moving.nii.gz --labels --out new.nii", "intensity image"),
+        ("0GenericAffine.mat flat.csv --out new.csv", "no z column"),
         ("field.nii.gz far.csv --inverse --out new.csv", "no point lies within"),
     ],
 )
 def test_bad_input_is_refused(capsys, command, message):
     Path("far.csv").write_text("x,y,z\n900,0,0\n")
+    Path("flat.csv").write_text("x,y,z_pos\n1,2,3\n")
     assert apply(command) == 2
     assert message in capsys.readouterr().err
     assert not list(Path().glob("new.*"))

@@ -64,6 +64,15 @@ def test_the_summary_index_and_provenance(study):
     assert record["sha256"][str(fixed)] == hashlib.sha256(fixed.read_bytes()).hexdigest()
 
 
+def test_a_users_own_files_and_another_lists_summary_are_kept(study, tmp_path):
+    (tmp_path / "cases").mkdir()
+    with pytest.raises(rankreg.InputError, match="no earlier result"):
+        rankreg.run_cohort(study / "cases.csv", tmp_path, overwrite=True)
+    (tmp_path / "other.csv").write_text("id,fixed,moving\nx,a.nii,b.nii\n")
+    with pytest.raises(rankreg.InputError, match="another list"):
+        rankreg.run_cohort(tmp_path / "other.csv", study / "out")
+
+
 def test_a_killed_cohort_resumes_and_repeats_nothing(study, tmp_path):
     process = subprocess.Popen(
         [sys.executable, "-m", "rankreg", "cohort", study / "cases.csv", "--out", tmp_path, "--workers", "1"]

@@ -18,7 +18,7 @@ def test_scores_are_monais_in_millimetres(seed):
     [cases] = rankreg.evaluate(with_values(GRID, truth), with_values(GRID, guess)).scores.values()
     for score in cases["truth"]:
         pair = [torch.from_numpy(each == score.label)[None, None] for each in (guess, truth)]
-        options = {"include_background": True, "spacing": (3, 1.5, 1)}
+        options = {"include_background": True, "spacing": (3.0, 1.5, 1.0)}
         assert score.dice == pytest.approx(float(metrics.compute_dice(*pair)), abs=1e-6)
         assert score.hausdorff_mm == pytest.approx(
             float(metrics.compute_hausdorff_distance(*pair, **options)), abs=1e-3
@@ -66,7 +66,7 @@ def test_a_scaling_has_its_jacobian_and_landmark_error(tmp_path):
     field = sitk.GetImageFromArray(offsets(sitk.ScaleTransform(3, [1.1] * 3), GRID), isVector=True)
     field.CopyInformation(GRID)
     (tmp_path / "fixed.csv").write_text("label,x,y,z\na,10,0,0\nb,0,0,20\n")
-    (tmp_path / "moving.csv").write_text("label,l,p,s\nb,0,0,22\na,-11,3,0\n")
+    (tmp_path / "moving.csv").write_text("label,l,p,s\nB,0,0,22\na,-11,3,0\n")
     result = rankreg.evaluate(
         field=write(field, tmp_path / "field.nii"), landmarks=[tmp_path / "fixed.csv", tmp_path / "moving.csv"]
     )

@@ -35,6 +35,8 @@ def segment(target: str | None, out: str, leave_one_out: bool, also: list[str], 
 
     if leave_one_out == (target is not None):
         raise InputError("give either a target or --leave-one-out")
+    if leave_one_out and also:
+        raise InputError("--leave-one-out writes scores only; --also needs a target")
     if leave_one_out:
         print(workflow.leave_one_out(out=out, **options), f"See {Path(out, 'scores.csv')}", sep="\n")
     else:
@@ -43,11 +45,11 @@ def segment(target: str | None, out: str, leave_one_out: bool, also: list[str], 
 
 
 def evaluate(truth: str | None, results: list[str], out: str | None, overwrite: bool, **options: Any) -> None:
-    from rankreg.io.output import OutputFolder
+    from rankreg.io.output import check_output
     from rankreg.workflows import evaluate as workflow
 
     if out is not None:
-        OutputFolder(out, workflow.OUTPUTS, overwrite, options["landmarks"] or ())
+        check_output(out, workflow.OUTPUTS, overwrite, options["landmarks"] or ())
     evaluation = workflow.evaluate(truth, *results, **options)
     print(evaluation)
     if out is not None:

@@ -14,7 +14,7 @@ from rankreg.losses.appearance import mog
 _PATCH_SIGMA_VOX, _SHADING_SIGMA_VOX, _FLAT, _GOOD_MATCH = 1.0, 3.0, 0.05, 0.01
 _FINISH_SIGMA_VOX = 0.4
 _CLASSIFIER_SHARE = 0.6
-_CONSISTENCY_SIGMA_VOX, _EM_STEPS = 0.7, 3
+_CONSISTENCY_SIGMA_VOX, _FLOOR, _EM_STEPS = 0.3, 0.05, 3
 
 
 def vote(ballot: Ballot) -> Tensor:
@@ -31,10 +31,10 @@ def local(ballot: Ballot) -> Tensor:
 
 def mvmm(ballot: Ballot) -> Tensor:
     """Eq. 10. The target has no labels, so its term is a mixture of Gaussians, fitted by EM under the others."""
-    model = MvMMLoss("ncc", ballot.sigma(_CONSISTENCY_SIGMA_VOX))
+    model = MvMMLoss("ncc", ballot.sigma(_CONSISTENCY_SIGMA_VOX), floor=_FLOOR)
     reached = ballot.shares.sum(1, keepdim=True)
     consistency, appearance = model.describe(ballot.images, ballot.shares).chunk(2, 1)
-    atlases = (consistency * appearance * reached)[None]
+    atlases = (consistency * appearance * reached * appearance.shape[1] / 3)[None]  # one floor suits any class count
     posterior = model.posterior(atlases)
     for _ in range(_EM_STEPS):
         posterior = model.posterior(torch.cat([atlases, mog(ballot.target, posterior)[None]], 1))

@@ -30,17 +30,18 @@ def fuse(
     for row, atlas in zip(votes, atlases, strict=True):
         classes = dataclasses.replace(atlas.transform, fixed=grid).warp(atlas.labels).classes
         row[:] = np.searchsorted(ids, atlas.labels.ids).astype(np.int16)[classes.cpu().numpy()]
-    labelled = votes.any(0)
+    labelled = votes.max(0) > 0
     fineness = grid.spacing_mm[grid.spans].min() / grid.spacing_mm
     boxes = [grid.box_about(labelled, _REACH_VOX * fineness)] if labelled.any() else []
     while boxes:
         box = boxes.pop()
         first, end = np.array([(part.start, part.stop) for part in box]).T
         outer = grid.box(first - _CONTEXT_VOX * fineness, end - 1 + _CONTEXT_VOX * fineness)
-        places = np.union1d(np.unique_values(votes[:, *outer]), [0])
-        if len(places) == 1:
+        if not labelled[outer].any():
             continue
-        if votes[:, *outer].size * len(places) > _MOST_VALUES and (end - first).max() > _SMALLEST_SIDE:
+        size, divisible = votes[:, *outer].size, (end - first).max() > _SMALLEST_SIDE
+        places = ids if divisible and 2 * size > _MOST_VALUES else np.union1d(np.unique_values(votes[:, *outer]), [0])
+        if divisible and size * len(places) > _MOST_VALUES:
             boxes += _halves(box)
             continue
         ballot = Ballot.cast(target[:, :, *outer].contiguous(), grid.cropped(outer), atlases, ids[places])

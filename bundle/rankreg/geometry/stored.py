@@ -17,7 +17,7 @@ _NOWHERE = Grid((1, 1, 1), np.eye(4))
 def read_transform(*sources: files.FilePath | Transform, grid: Grid | None = None) -> Transform:
     """One map from a chain of them: a fixed point goes through the first, then the second, and so on.
 
-    Its `fixed` grid is that of the first field. A linear map has none, and takes `grid`. So does a B-spline, which is
+    Its `fixed` grid is that of the first file. A linear map has none, and takes `grid`. So does a B-spline, which is
     sampled on it.
     """
     return functools.reduce(Transform.then, (_read(source, grid) for source in sources))
@@ -28,7 +28,7 @@ def _read(source: files.FilePath | Transform, grid: Grid | None) -> Transform:
         return source
     if not files.has_suffix(source, (*files.MATRIX_SUFFIXES, ".h5")):
         return _of_field(files.read_field(source), source)
-    stored = files.read_transform(source, grid and grid.volume(np.empty((0, *grid.shape))))
+    stored = files.read_itk_transform(source, grid.volume(np.empty((0, *grid.shape))) if grid else None)
     if isinstance(stored, Volume):
         return _of_field(stored, source)
     return Transform.linear(grid or _NOWHERE, _NOWHERE, _checked(stored, source))

@@ -62,6 +62,12 @@ class Transform:
     def is_linear(self) -> bool:
         return self.field_grid.voxels == 1
 
+    @property
+    def is_planar(self) -> bool:
+        """Whether this is a map of 2-D images, for which points need no z."""
+        flat = np.allclose(self.matrix[:2, 2], 0) and np.allclose(self.matrix[2], [0, 0, 1, 0])
+        return flat if self.is_linear else self.fixed.ndim == 2
+
     def __call__(self, points_mm: np.ndarray) -> np.ndarray:
         """Where points (n, 3) of the fixed image lie in the moving image."""
         points = np.asarray(points_mm, np.float64).reshape(-1, 3)
@@ -139,9 +145,10 @@ class Transform:
         later = Transform(self.fixed, other.moving, matrix, other.field, nodes)
         if self.is_linear:
             return later
-        to_nodes, field = nodes.inverse @ self.fixed.affine, self.field_on(self.fixed)
+        grid = self.fixed if self.fixed.voxels > 1 else self.field_grid
+        to_nodes, field = nodes.inverse @ grid.affine, self.field_on(grid)
         field += sample(turned(other.field, np.linalg.inv(to_nodes)), field, as_batch(to_nodes, field))
-        return dataclasses.replace(later, field=field, field_grid=self.fixed)
+        return dataclasses.replace(later, field=field, field_grid=grid)
 
     def save(self, path: files.FilePath) -> None:
         """Write the whole map as a field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""

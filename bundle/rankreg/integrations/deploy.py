@@ -20,7 +20,7 @@ from monai.deploy.operators.dicom_series_selector_operator import DICOMSeriesSel
 from rankreg.errors import InputError
 from rankreg.io.dicom_writer import write_resampled
 from rankreg.io.files import dicom_files
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import staged_output
 from rankreg.workflows.register import register
 from rankreg.workflows.segment import segment
 
@@ -54,13 +54,12 @@ class RegisterOperator(Operator):
         spec.input("moving")
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
-        series = OutputFolder(self.output_folder, ["registered"], overwrite=False)
         with (
             _as_folder(op_input.receive("fixed"), "fixed") as fixed,
             _as_folder(op_input.receive("moving"), "moving") as moving,
         ):
             result = register(fixed, moving, self.model)
-            with series.staged() as scratch:
+            with staged_output(self.output_folder, ["registered"], overwrite=False) as scratch:
                 write_resampled(
                     scratch / "registered", result.warped.values.numpy(), dicom_files(fixed), dicom_files(moving)
                 )

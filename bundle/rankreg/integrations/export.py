@@ -1,6 +1,5 @@
 """A training run as a bundle in the layout of MONAI's model zoo. It holds no scan's name and no path of the run's."""
 
-import importlib.metadata
 import json
 import shutil
 import string
@@ -12,15 +11,23 @@ import torch
 
 import rankreg
 from rankreg.errors import InputError, needed
-from rankreg.integrations.project import packaged_configs
+from rankreg.integrations.project import licence_file, packaged_configs
 from rankreg.io.atomic import write_text
 from rankreg.io.files import FilePath
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import staged_output
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import MODEL_FILE, load_network
 from rankreg.training.run import read_record
 
-_OUTPUTS = ("LICENSE", "docs", "configs", "models")
+_CONFIGS = ("train.json", "inference.json", "metadata.json", "logging.conf")
+_OUTPUTS = (
+    "LICENSE",
+    "docs/README.md",
+    *(f"configs/{name}" for name in _CONFIGS),
+    "models/model.onnx",
+    str(MODEL_FILE),
+)
+_EXPORTED = "Exported from a training run."
 _ONNX_OPSET = 20  # the first whose GridSample takes volumes
 
 
@@ -31,14 +38,18 @@ def export_bundle(run: FilePath, out: FilePath, *, onnx: bool = False, overwrite
         raise InputError(f"{run}: this run has not finished; resume it first")
     if onnx:
         needed("onnxscript", "onnx")
-    if overwrite and Path(out, "configs").exists() and not Path(out, MODEL_FILE).exists():
-        raise InputError(f"{out}: its configs are not those of an exported bundle; choose another folder")
-    with OutputFolder(out, _OUTPUTS, overwrite, [run / MODEL_FILE]).staged() as scratch:
+    out = Path(out).expanduser()
+    is_export = (out / "configs/metadata.json").is_file() and _EXPORTED.encode() in (
+        out / "configs/metadata.json"
+    ).read_bytes()
+    for name in (name for name in _OUTPUTS if (out / name).exists() and not is_export):
+        raise InputError(f"{out / name}: is in the way, and is no part of an earlier export; write elsewhere")
+    with staged_output(out, _OUTPUTS, overwrite, [run / MODEL_FILE]) as scratch:
         for name, config in _configs(network, record).items():
             write_text(scratch / "configs" / f"{name}.json", json.dumps(config, indent=4) + "\n")
         shutil.copy(packaged_configs() / "logging.conf", scratch / "configs")
         write_text(scratch / "docs" / "README.md", _model_card(network, record))
-        write_text(scratch / "LICENSE", importlib.metadata.distribution("rankreg").read_text("licenses/LICENSE") or "")
+        shutil.copyfile(licence_file(), scratch / "LICENSE")
         (scratch / MODEL_FILE).parent.mkdir()
         shutil.copy(run / MODEL_FILE, scratch / MODEL_FILE)
         if onnx:
@@ -66,7 +77,7 @@ def _configs(network: RegistrationNet, record: dict[str, Any]) -> dict[str, Any]
     metadata |= {
         "description": "A network that registers two scans, trained with rankreg.",
         "data_source": "See docs/README.md.",
-        "changelog": {metadata["version"]: "Exported from a training run."},
+        "changelog": {metadata["version"]: _EXPORTED},
         "eval_metrics": {f"validation_{record['metric']}": round(record["after"], 4)},
     }
     return {"train": train, "inference": inference | overlay | definition, "metadata": metadata}

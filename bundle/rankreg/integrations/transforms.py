@@ -67,7 +67,7 @@ class Registerd(MapTransform):
 _PLACEMENT = ("affine", "original_affine", "spatial_shape", "space")
 
 
-def _channels(tensor: Any) -> list[MetaTensor]:
+def _channels(tensor: Any) -> list[torch.Tensor]:
     if not isinstance(tensor, MetaTensor):
         raise TypeError(f"registration needs a MetaTensor, which has a place in the world, not {type(tensor).__name__}")
     return [tensor[index : index + 1] for index in range(len(tensor))]

@@ -14,11 +14,13 @@ import pydicom
 
 from rankreg.errors import InputError
 from rankreg.io import itk
+from rankreg.io.files import files_under
 from rankreg.io.volume import FLIP_LPS, Volume, check_size
 
 _MOST_IN_A_LOCALISER = 3
 _TOLERANCE = 0.05  # of a voxel
 _NOT_SCANS = ("SEG", "RTSTRUCT", "RTDOSE", "SR", "PR", "KO")
+_TIMES = ("FrameTime", "FrameTimeVector", "TimeSlotVector", "TimeSliceVector", "AngularViewVector")
 _TAGS = [
     *(
         "SOPInstanceUID",
@@ -31,6 +33,7 @@ _TAGS = [
         "NumberOfFrames",
     ),
     *("ImagePositionPatient", "ImageOrientationPatient", "PerFrameFunctionalGroupsSequence"),
+    *("SpacingBetweenSlices", *_TIMES),
 ]
 
 
@@ -43,6 +46,7 @@ class _File:
     size: tuple[int, int, int]
     normal: tuple[float, ...]
     positions: np.ndarray  # (frame, 3), in RAS
+    evenly_spaced: bool  # the header says so, in place of a position for each frame, as in nuclear medicine
 
 
 def series_files(folder: Path, number: str | None = None) -> list[Path]:
@@ -63,7 +67,7 @@ def read(path: Path, vectors: bool = False, number: str | None = None) -> Volume
     if len({part.array.shape[2:] for part in slices}) > 1 or np.ptp(axes, axis=0).max() > 1e-3 * pixel_mm:
         raise InputError(f"{path}: its slices differ in size or direction")
     array = np.concatenate([part.array for part in slices], 1)
-    if array.shape[1] > 1:
+    if array.shape[1] > 1 and not (len(files) == 1 and len(positions) <= 1 and files[0].evenly_spaced):
         if len(positions) != array.shape[1]:
             raise InputError(f"{path}: its frames have no positions, so they may be times and not slices")
         affine[:3, 2], affine[:3, 3] = _step(positions, affine[:3, 2], pixel_mm, path), positions[0]
@@ -72,8 +76,9 @@ def read(path: Path, vectors: bool = False, number: str | None = None) -> Volume
 
 def _series(path: Path, number: str | None) -> list[_File]:
     with warnings.catch_warnings(action="ignore"):  # pydicom's would quote the values of tags
-        paths = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
-        copies = dict(filter(None, (_header(each) for each in paths if each.is_file())))
+        paths = files_under(path)
+        nearest = (each for each in paths if path in (each, each.parent))  # subfolders count only if there are none
+        copies = dict(filter(None, map(_header, nearest))) or dict(filter(None, map(_header, paths)))
     series = collections.defaultdict(list)
     for file in copies.values():
         series[file.series].append(file)
@@ -82,14 +87,16 @@ def _series(path: Path, number: str | None) -> list[_File]:
         found = f"a DICOM {next(iter(copies.values())).kind} object" if copies else "no DICOM image"
         raise InputError(f"{path}: holds {found}, where a scan is needed")
     frames = [sum(file.size[2] for file in files) for files in scans]
+    numbers = [files[0].number for files in scans]
+    numbers = numbers if len(set(numbers)) == len(numbers) else [str(n) for n in range(1, len(scans) + 1)]
     if number is None:
         chosen = [files for files, count in zip(scans, frames, strict=True) if count > _MOST_IN_A_LOCALISER] or scans
     else:
-        chosen = [files for files in scans if files[0].number == number]
+        chosen = [files for files, own in zip(scans, numbers, strict=True) if own == number]
     if len(chosen) != 1:
         listed = "; ".join(
-            f"@{files[0].number}: {count} {files[0].kind} slices from {files[0].path.name}"
-            for files, count in zip(scans, frames, strict=True)
+            f"@{own}: {count} {files[0].kind} slices from {files[0].path.name}"
+            for files, count, own in zip(scans, frames, numbers, strict=True)
         )
         raise InputError(f"{path}: holds {len(scans)} DICOM series ({listed}); add one's number, as {path}@N")
     if chosen[0][0].kind == "MOSAIC":
@@ -128,7 +135,8 @@ def _header(path: Path) -> tuple[str, _File] | None:
         kind = "MOSAIC" if "MOSAIC" in (tags.get("ImageType") or ()) else str(tags.get("Modality", ""))
         normal = tuple((np.cross(across, down) @ FLIP_LPS[:3, :3]).round(2).tolist())
         series, number = str(tags.get("SeriesInstanceUID", "")), str(tags.get("SeriesNumber") or 0)
-        file = _File(path, series, number, kind, size, normal, positions.reshape(-1, 3) @ FLIP_LPS[:3, :3])
+        even = bool(tags.get("SpacingBetweenSlices")) and not any(name in tags for name in _TIMES)
+        file = _File(path, series, number, kind, size, normal, positions.reshape(-1, 3) @ FLIP_LPS[:3, :3], even)
     except Exception as error:  # pydicom raises a dozen kinds on damaged files; a slice must not be dropped in silence
         if not pydicom.misc.is_dicom(path) and path.suffix.lower() not in (".dcm", ".ima"):
             return None

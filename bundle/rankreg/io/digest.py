@@ -1,32 +1,44 @@
 """What identifies an input: its SHA-256, and a cheaper stamp that changes whenever it does."""
 
 import functools
+import glob
 import hashlib
 from pathlib import Path
 
-from rankreg.io.files import FilePath, split_series
+from rankreg.io.files import FilePath, files_under, has_suffix, split_series
+from rankreg.io.folders import holds_cases, list_cases
 
 
 def stamp(source: FilePath) -> str | None:
-    """From sizes and times of change. None if there is no such file or folder."""
-    states = [(file.stat().st_size, file.stat().st_mtime_ns) for file in _files(source)]
-    return hashlib.sha256(repr(states).encode()).hexdigest() if states else None
+    """From paths, sizes and times of change. None if there is no such file or folder."""
+    states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in _files(source)]
+    return hashlib.sha256(repr([str(source), states]).encode()).hexdigest() if states else None
 
 
 def sha256(source: FilePath) -> str | None:
-    """Of a file; for a folder, of its files' hashes in order of name."""
-    return _sha256(tuple(file.absolute() for file in _files(source)), stamp(source))
+    """Of a file; for a folder, of its scans' hashes in order of name."""
+    return _sha256(str(source), stamp(source))
 
 
-@functools.lru_cache(maxsize=64)
-def _sha256(files: tuple[Path, ...], stamp: str | None) -> str | None:
-    digests = []
-    for path in files:
+@functools.lru_cache(maxsize=256)
+def _sha256(source: str, stamp: str | None) -> str | None:
+    parts = [number] if (number := split_series(source)[1]) else []
+    for path in _files(source):
         with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return hashlib.sha256("".join(digests).encode()).hexdigest() if len(digests) > 1 else next(iter(digests), None)
+            parts.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hashlib.sha256("".join(parts).encode()).hexdigest() if len(parts) > 1 else next(iter(parts), None)
 
 
 def _files(source: FilePath) -> list[Path]:
-    path = split_series(source)[0]
-    return [file for file in (sorted(path.rglob("[!.]*")) if path.is_dir() else [path]) if file.is_file()]
+    path = split_series(source)[0].absolute()
+    if holds_cases(path):  # results may lie beside a data folder's scans
+        return [
+            file
+            for case in list_cases(path).values()
+            for part in (case.image, case.labels)
+            if part
+            for file in _files(part)
+        ]
+    if has_suffix(path, (".mhd", ".nhdr")):  # the voxels are in a file beside these
+        return sorted(path.parent.glob(f"{glob.escape(path.stem)}.*"))
+    return files_under(path)

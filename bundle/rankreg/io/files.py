@@ -50,7 +50,7 @@ def read_volume(source: Any, role: str = "image", vectors: bool = False) -> Volu
     if isinstance(source, str | os.PathLike):
         path, number = split_series(source)
         with reading(path):
-            if _is_dicom(path):
+            if is_dicom(path):
                 volume = _module("dicom").read(path, vectors, number)
             else:
                 volume = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).read(path, vectors)
@@ -83,7 +83,15 @@ def _checked(volume: Volume, name: str) -> Volume:
     return volume
 
 
-def _is_dicom(path: Path) -> bool:
+def files_under(path: Path) -> list[Path]:
+    """The files of a folder and its subfolders, hidden ones aside; or `path` itself."""
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [
+        file for file in found if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts)
+    ]
+
+
+def is_dicom(path: Path) -> bool:
     if path.is_dir():
         return True
     with path.open("rb") as file:
@@ -93,7 +101,7 @@ def _is_dicom(path: Path) -> bool:
 def dicom_files(source: FilePath) -> list[Path]:
     """The files of a series, in the order of its slices."""
     path, number = split_series(source)
-    if not (path.exists() and _is_dicom(path)):
+    if not (path.exists() and is_dicom(path)):
         raise InputError(f"{source}: DICOM output needs a DICOM series to refer to")
     return _module("dicom").series_files(path, number)
 
@@ -126,13 +134,10 @@ def _in_ras(volume: Volume, path: FilePath) -> Volume:
 def write_field(path: FilePath, volume: Volume) -> None:
     """Write RAS displacements as ITK does. The array is used up: a copy of a large field would double the memory."""
     np.negative(volume.array[:2], out=volume.array[:2])
-    vectors = volume.array[: volume.ndim]
-    if volume.ndim == 3 and vectors.shape[1] == 1 and has_suffix(path, NIFTI_SUFFIXES):
-        vectors = vectors.repeat(2, 1)  # ITK would read one slice of vectors as 2-D, and could not apply it
-    write_volume(path, dataclasses.replace(volume, array=vectors))
+    write_volume(path, dataclasses.replace(volume, array=volume.array[: volume.ndim]))
 
 
-def read_transform(source: FilePath, grid: Volume | None) -> np.ndarray | Volume:
+def read_itk_transform(source: FilePath, grid: Volume | None) -> np.ndarray | Volume:
     """An ITK transform file: a matrix in RAS if it is linear, or else a field, on its own grid or on `grid`."""
     with reading(source) as path:
         stored = _module().read_transform(path, grid)

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from rankreg.errors import InputError
-from rankreg.io.files import IMAGE_SUFFIXES, FilePath, dicom_files, has_suffix, read_volume
+from rankreg.io.files import IMAGE_SUFFIXES, FilePath, dicom_files, files_under, has_suffix, is_dicom, read_volume
 from rankreg.io.volume import Volume
 
 _SUFFIXES = (".seg.nrrd", *IMAGE_SUFFIXES, ".nhdr", ".mhd")
@@ -126,7 +126,9 @@ def _matched(images: Mapping[str, Path], labels: Mapping[str, Path]) -> dict[str
 def _scans(folder: Path) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in sorted(folder.glob("[!.]*")):
-        is_series = folder.name in ("images", "imagesTr") and path.is_dir()
+        is_series = (
+            folder.name in ("images", "imagesTr") and path.is_dir() and any(map(is_dicom, files_under(path)[:9]))
+        )
         if (has_suffix(path, _SUFFIXES) or is_series) and found.setdefault(case_name(path), path) != path:
             raise InputError(f"{path} and {found[case_name(path)].name} have the same name; keep one")
     return found

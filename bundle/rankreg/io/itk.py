@@ -49,13 +49,13 @@ def read(path: Path, vectors: bool = False) -> Volume:
         _check(reader.GetSize(), reader.GetNumberOfComponents(), name, vectors)
         return from_itk(reader.Execute(), name, vectors)
     check_size(reader.GetSize(), name, reader.GetNumberOfComponents())
-    header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys() if key.isascii()}
     return segments.merged(_volume(reader.Execute(), name), header, name)
 
 
 def series(source: Path | sitk.Image, name: str) -> list[Volume]:
     """The volumes of a 4-D image, or of a sequence that 3D Slicer saved; none for any other image."""
-    header = _opened(source) if isinstance(source, Path) else source
+    header: Any = _opened(source) if isinstance(source, Path) else source
     is_sequence = header.HasMetaDataKey("axis 0 index type")
     if not is_sequence and header.GetDimension() != 4:
         return []
@@ -101,11 +101,13 @@ def read_transform(path: Path, grid: Volume | None) -> np.ndarray | Volume:
     first = chain.GetBackTransform().Downcast()  # the one that a point meets first
     if isinstance(first, sitk.DisplacementFieldTransform):
         field = first.GetDisplacementField()
-        geometry = field.GetSize(), field.GetOrigin(), field.GetSpacing(), field.GetDirection()
+        geometry: tuple[Any, ...] = field.GetSize(), field.GetOrigin(), field.GetSpacing(), field.GetDirection()
     elif grid is not None and grid.ndim == ndim:
         geometry = grid.array.shape[:0:-1][:ndim], *_geometry(grid)
     else:
-        raise InputError(f"{path}: this transform has no grid of its own; give a {ndim}-D --reference image")
+        raise InputError(
+            f"{path}: this transform has no grid of its own; it can be used only with a {ndim}-D --reference image"
+        )
     return _volume(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry), str(path))
 
 

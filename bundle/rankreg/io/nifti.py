@@ -4,6 +4,7 @@ ITK's own reader turns NaN into zero and cannot read NIfTI-2. Its placement is k
 lies where ITK and ANTs find the image.
 """
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rankreg.errors import InputError
 from rankreg.io.volume import Volume, check_axes, check_size
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the header's unit code: metres, microns
+_DOUBLED = b"one slice, stored twice"
 _SCANNER, _RAS_VECTORS = 1, 1006
 
 
@@ -24,9 +26,13 @@ def from_nibabel(image: Any, name: str, vectors: bool = False) -> Volume:
         raise InputError(f"{name}: holds colour or complex voxels, where one value a voxel is needed")
     if vectors and (len(size) != 5 or size[3] != 1 or size[4] not in (2, 3)):
         raise InputError(f"{name}: not a displacement field, which has the shape (X, Y, Z, 1, 3)")
+    if not vectors and len(size) == 5 and size[3] == 1 and size[4] > 1:
+        raise InputError(f"{name}: holds {size[4]} values a voxel, as a displacement field does, where one is needed")
     check_size(tuple(map(int, size[:3] if vectors else size)), name)
     affine, notes = _placement(image, name)
     array = np.asanyarray(image.dataobj).T.reshape(-1, *(*size, 1)[2::-1])
+    if vectors and size[2] == 2 and image.header["descrip"] == _DOUBLED:
+        array = array[:, :1]
     if vectors and image.header["intent_code"] == _RAS_VECTORS:
         array = array * np.array([-1, -1, 1], np.float32)[: len(array), None, None, None]  # to LPS, as ITK reads it
     return Volume(array, affine, size[4] if vectors else min(len(size), 3), notes)
@@ -62,7 +68,7 @@ def read(path: Path, vectors: bool = False) -> Volume:
 
 def series(source: Any, name: str) -> list[Volume]:
     """The volumes of a 4-D image; none for any other."""
-    image = nibabel.load(source, mmap=False) if isinstance(source, Path) else source
+    image: Any = nibabel.load(source, mmap=False) if isinstance(source, Path) else source
     if len(image.shape) != 4 or image.get_data_dtype().kind not in "biuf":
         return []
     check_size(image.shape[:3], name, image.shape[3])
@@ -71,8 +77,10 @@ def series(source: Any, name: str) -> list[Volume]:
 
 
 def write(path: Path, volume: Volume) -> None:
-    components, *sides = volume.array.shape
     header = nibabel.Nifti1Header()
+    if volume.array.shape[:2] == (3, 1):  # ITK would read one slice of vectors as 2-D, and could not apply it
+        volume, header["descrip"] = dataclasses.replace(volume, array=volume.array.repeat(2, 1)), _DOUBLED
+    components, *sides = volume.array.shape
     header.set_data_dtype(volume.array.dtype)
     header.set_data_shape((*sides[::-1], 1, components) if components > 1 else sides[::-1][: volume.ndim])
     if components > 1:

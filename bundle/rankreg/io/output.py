@@ -7,38 +7,41 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rankreg.errors import InputError
-from rankreg.io.files import FilePath
+from rankreg.io.files import FilePath, split_series
 
 
-class OutputFolder:
-    """Checks at once that `names` can be written in `folder`, and writes nothing until `staged`."""
+def check_output(folder: FilePath, names: Sequence[str], overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, a folder in which `names` cannot be written. The last name marks a finished result."""
+    folder = Path(folder).expanduser()
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: a file, where the output folder should be")
+    present = [folder / name for name in names if (folder / name).exists()]
+    sources = {split_series(item)[0] for item in inputs if isinstance(item, str | Path)} if present else ()
+    for source in (source for source in sources if source.exists()):
+        if any(place.samefile(path) for place in (source, *source.resolve().parents) for path in present):
+            raise InputError(f"{source}: this input would be replaced by a result; write elsewhere")
+    for path in (path for path in present if path.is_dir() and not (folder / names[-1]).is_file()):
+        raise InputError(f"{path}: this folder is in the way, and is no earlier result; write elsewhere")
+    if present and not overwrite:
+        raise InputError(f"{folder}: holds earlier results ({present[0].name}); write elsewhere, or pass --overwrite")
 
-    def __init__(self, folder: FilePath, names: Sequence[str], overwrite: bool, inputs: Iterable[object] = ()) -> None:
-        self.folder, self.names = Path(folder).expanduser(), names
-        nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest}: a file, where the output folder should be")
-        present = [self.folder / name for name in names if (self.folder / name).exists()]
-        for source in (Path(item).expanduser() for item in inputs if isinstance(item, str | Path)):
-            places = [source, *source.resolve().parents] if present and source.exists() else []
-            if any(place.samefile(path) for place in places for path in present):
-                raise InputError(f"{source}: this input would be replaced by a result; choose another output folder")
-        if present and not overwrite:
-            raise InputError(
-                f"{self.folder}: holds earlier results ({present[0].name}); write elsewhere, or pass --overwrite"
-            )
 
-    @contextlib.contextmanager
-    def staged(self) -> Iterator[Path]:
-        """Yield a scratch folder. If the block succeeds, its files replace all of `names`, the last name last."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder) as scratch:
-            yield Path(scratch)
-            (self.folder / self.names[-1]).unlink(missing_ok=True)
-            for name in self.names:
-                if (self.folder / name).is_dir():
-                    shutil.rmtree(self.folder / name)
-                if Path(scratch, name).exists():
-                    Path(scratch, name).replace(self.folder / name)
-                else:
-                    (self.folder / name).unlink(missing_ok=True)
+@contextlib.contextmanager
+def staged_output(
+    folder: FilePath, names: Sequence[str], overwrite: bool, inputs: Iterable[object] = ()
+) -> Iterator[Path]:
+    """Yield a scratch folder. If the block succeeds, its contents replace all of `names`, the last name last."""
+    check_output(folder, names, overwrite, inputs)
+    folder = Path(folder).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+        new = Path(scratch, "new")
+        new.mkdir()
+        yield new
+        for number, name in enumerate(reversed(names)):
+            if (folder / name).exists():
+                shutil.move(folder / name, Path(scratch, str(number)))
+        for name in (name for name in names if (new / name).exists()):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (new / name).replace(folder / name)

@@ -46,12 +46,17 @@ class Points:
             write_text(path, json.dumps(self._as_markups(), indent=2))
         elif has_suffix(path, (".fcsv",)):
             write_text(path, self._as_fcsv())
-        elif has_suffix(path, (".csv",)):
+        elif has_suffix(path, (".csv", ".tsv")):
             rows = self.rows or [{"label": label} for label in self.labels]
             placed = (dict(zip(self.axes, point, strict=False)) for point in self._in(self.system))
-            write_table(path, [row | point for row, point in zip(rows, placed, strict=True)])
+            write_table(
+                path,
+                [row | point for row, point in zip(rows, placed, strict=True)],
+                (),
+                "\t" if has_suffix(path, (".tsv",)) else ",",
+            )
         else:
-            raise InputError(f"{path}: points are written as .csv, .mrk.json or .fcsv")
+            raise InputError(f"{path}: points are written as .csv, .tsv, .mrk.json or .fcsv")
 
     def _in(self, system: str) -> list[list[float]]:
         return (self.ras_mm * _SIGNS[system] + 0.0).round(8).tolist()

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from rankreg.errors import InputError
 from rankreg.io.atomic import replacing
@@ -40,10 +40,10 @@ def read_text(source: FilePath) -> str:
     with reading(source) as path:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file")
-        text = from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None or "\0" in str(text):
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path}: not a text file; from a spreadsheet, save it as CSV")
-    return str(text)
+    return text
 
 
 def key_of(title: str) -> str:
@@ -88,12 +88,14 @@ def _table(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]]
     return Table(path, {key: title for key, title in zip(keys, header, strict=True) if key}, rows, delimiter)
 
 
-def write_table(path: FilePath, rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = ()) -> None:
+def write_table(
+    path: FilePath, rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = (), delimiter: str = ","
+) -> None:
     """Columns come in the order of `columns` and then as they first appear. None is an empty cell."""
     titles = list(dict.fromkeys([*columns, *(column for row in rows for column in row)]))
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        lines = [titles, *([row.get(title) for title in titles] for row in rows)]
-        csv.writer(file).writerows([_inert(cell) for cell in line] for line in lines)
+        lines: list[list[Any]] = [titles, *([row.get(title) for title in titles] for row in rows)]
+        csv.writer(file, delimiter=delimiter).writerows([_inert(cell) for cell in line] for line in lines)
 
 
 def _inert(cell: Any) -> Any:

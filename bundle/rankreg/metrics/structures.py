@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.metrics.overlap import dice
@@ -24,6 +25,8 @@ class Score:
 
 def score_structures(truth: LabelMap, result: LabelMap) -> list[Score]:
     """On the grid of `truth`. Labels that neither map holds are left out."""
+    if truth.grid.ndim != result.grid.ndim:
+        raise InputError(f"one of {truth.name} and {result.name} is a 2-D file and the other 3-D; save both alike")
     if not result.grid.matches(truth.grid):
         result = Transform.linear(truth.grid, result.grid).warp(result)
     true, found = (

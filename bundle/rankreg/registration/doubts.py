@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 
-from rankreg.losses import LocalCorrelationLoss
 from rankreg.registration.fit import Fit, Judge
 from rankreg.registration.planner import derive_plan
 from rankreg.registration.pyramid import optimise
@@ -21,37 +20,42 @@ from rankreg.registration.start import coarse_spacing
 from rankreg.registration.updates import Diffeomorphic
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan
-# A logistic regression on provoked failures gave these weights: of the fit, and of the lead over the best mirror image
-# before and after deformation. Below the threshold lay 3% of good runs.
+# A logistic regression on provoked failures gave these weights for the evidence.
+# Below the threshold lay 3% of good runs.
 _WEIGHTS, _THRESHOLD = np.array([12.6, 3.2, 10.8]), 19.36
 _CLEAR_LOSS = 0.9
 
 
 def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
-    fit, signed = solution.fit(fixed, moving), solution.same_contrast
     fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
-    if fit.overlap * max(fixed_size / moving_size, 1) < _LEAST_OVERLAP:
+    if solution.fit(fixed, moving).overlap * max(fixed_size / moving_size, 1) < _LEAST_OVERLAP:
         return ["the scans hardly overlap after registration"]
+    evidence = evidence_for(fixed, moving, solution)
+    if _WEIGHTS @ evidence >= _THRESHOLD:
+        return []
+    if evidence[2] < _CLEAR_LOSS:
+        return ["one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"]
+    return ["the scans fit poorly, and hardly better than in mirror image; they may not show the same anatomy"]
+
+
+def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> np.ndarray:
+    """The fit, as a share of what the noise allows; and the lead over the best mirror image, early and late."""
+    fit, signed = solution.fit(fixed, moving), solution.same_contrast
     starts, ends = zip(*_mirror_trials(fixed, moving, signed), strict=True)
     if solution.plan is None or solution.plan.transform != "deformable":  # these are not meant to fit as closely
         fit = max(fit, ends[0], key=lambda each: each.correlation(signed))
     scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
     early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
     ceiling = math.prod(_signal_share(scan, judged_spacing(fixed.grid, moving.grid)) ** 0.5 for scan in (fixed, moving))
-    evidence = [fit.correlation(signed) / max(ceiling, 1e-3), np.clip(math.log(early), -1, 1), np.clip(late, 0.7, 1.3)]
-    if _WEIGHTS @ evidence >= _THRESHOLD:
-        return []
-    if late < _CLEAR_LOSS:
-        return ["one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"]
-    return ["the scans fit poorly, and hardly better than in mirror image; they may not show the same anatomy"]
+    return np.clip([fit.correlation(signed) / max(ceiling, 1e-3), math.log(early), late], [0, -1, 0.7], [1.1, 1, 1.3])
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
     """How much of the local variance is not noise. It bounds the correlation that a perfect match would have."""
-    level, loss = scan.at(spacing_mm), LocalCorrelationLoss()
-    variance = loss.correlation(level.values[:, :1]).variance
-    noise = scan.noise**2 * np.minimum(scan.grid.spacing_mm / level.grid.spacing_mm, 1).prod()
-    return float(((variance - loss.floor - noise).clamp_min(0) / variance).mean())
+    judge = Judge(scan, scan, spacing_mm)
+    noise = scan.noise**2 * np.minimum(scan.grid.spacing_mm / judge.fixed.grid.spacing_mm, 1).prod()
+    variance = judge.correlation.variance
+    return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
 
 
 def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> list[tuple[float, Fit]]:

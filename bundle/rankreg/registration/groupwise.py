@@ -45,12 +45,13 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     rule, rounds = Diffeomorphic if solver.network is None else Anchored, [transforms]
     shared = races[scans.index(reference)].plan
     for level in group_levels(shared, solver.labelled) if solver.refine else ():
-        mean, moved = template(level.spacing_mm), {}
+        mean, moved = template(level.spacing_mm), list(transforms)
         for batch, plan in sharing_a_plan(races):
             own = for_contrast(level, plan.same_contrast)
             found = optimise(mean, [scans[n] for n in batch], [transforms[n] for n in batch], [own], rule)
-            moved |= dict(zip(batch, found, strict=True))
-        transforms = _centred([moved[n] for n in range(len(scans))])
+            for n, transform in zip(batch, found, strict=True):
+                moved[n] = transform
+        transforms = _centred(moved)
         rounds.append(transforms)
     solutions = [Solution(list(steps), race.plan) for *steps, race in zip(*rounds, races, strict=True)]
     transforms = [solution.transform for solution in solutions]

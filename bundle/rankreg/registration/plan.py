@@ -3,12 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from rankreg import losses
 from rankreg.errors import InputError, is_number, unknown
 from rankreg.io.files import FilePath
+from rankreg.io.tables import read_text
 
 KINDS = ("rigid", "affine", "deformable")
 MOST_ITERATIONS = 10_000
@@ -92,7 +92,7 @@ class Plan:
         if isinstance(source, Plan):
             return source
         try:
-            data = source if isinstance(source, Mapping) else json.loads(Path(source).expanduser().read_bytes())
+            data = source if isinstance(source, Mapping) else json.loads(read_text(source))
             settings = _fields(cls, data.get("plan", data) if isinstance(data, Mapping) else data)
             for stage in ("linear", "deformable"):
                 if not isinstance(settings[stage], list | tuple):
@@ -100,7 +100,8 @@ class Plan:
                 settings[stage] = tuple(Level(**_fields(Level, level)) for level in settings[stage])
             return cls(**settings)
         except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"{'plan' if isinstance(source, Mapping) else source}: {error}") from error
+            name = "plan" if isinstance(source, Mapping) else source
+            raise InputError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
 
     def as_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Solver:
     network: RegistrationNet | None = None
     refine: bool = True
     plan: Plan | None = None
-    choices: dict[str, str] = dataclasses.field(default_factory=dict)
+    choices: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def kind(self) -> str:
@@ -125,4 +126,4 @@ def sharing_a_plan(races: Sequence[Race]) -> Iterator[tuple[list[int], Plan]]:
 def _best_linear(fixed: Scan, moving: Scan, results: Sequence[Transform], plan: Plan) -> Transform:
     """A linear result that fits no better than a trusted start gives way to it."""
     fits = Judge(fixed, moving, plan.linear[-1].spacing_mm)(results)
-    return results[np.argmax([fit.score(plan.same_contrast) for fit in fits])]
+    return results[int(np.argmax([fit.score(plan.same_contrast) for fit in fits]))]

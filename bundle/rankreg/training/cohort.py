@@ -68,7 +68,10 @@ class Cohort:
             image, labels = phantom(self.names.index(name))
         else:
             case = self.files[name]
-            image, labels = Image.read(case.image), case.labels and LabelMap.of(case.read_labels(), str(case.labels))
+            image, labels = (
+                Image.read(case.image),
+                LabelMap.of(case.read_labels(), str(case.labels)) if case.labels else None,
+            )
         return self.transform({"name": name, "image": image, "label": labels})
 
     @functools.cached_property

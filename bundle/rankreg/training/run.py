@@ -45,7 +45,11 @@ class Run:
         """Why the run in the folder cannot be resumed."""
         if not (self.folder / RECORD).exists() or (record := read_record(self.folder))["finished"]:
             return "earlier results"
-        changed = [key for key, value in self.settings.items() if record["settings"].get(key, value) != value]
+        changed = [
+            f"{key} ({record['settings'][key]})"[:200]
+            for key, value in self.settings.items()
+            if record["settings"].get(key, value) != value
+        ]
         return f"an unfinished run with another {', '.join(changed)}" if changed else None
 
     def begin(self) -> None:

@@ -139,5 +139,6 @@ class ToNetworkGridd(MapTransform):
             jittered = Transform.linear(grid, scan.grid, centred @ in_voxels @ np.linalg.inv(centred))
             result[key] = resampled(scan, grid, jittered.matrix)[0]
             if "anatomy" in data:
-                result["anatomy"] = jittered.pull(*data["anatomy"], grid)[0, :-1]
+                maps, maps_grid = data["anatomy"]
+                result["anatomy"] = jittered.pull(maps, maps_grid, grid)[0, :-1]
         return result

@@ -12,9 +12,11 @@ import torch
 from rankreg.errors import InputError
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.stored import read_transform
+from rankreg.geometry.transform import Transform
 from rankreg.io.files import FilePath, has_suffix, name_of
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import check_output
 from rankreg.io.points import POINT_SUFFIXES, Points
+from rankreg.workflows.inputs import check_axes_suit
 
 _ONLY_LABELS = (".seg.nrrd", ".dcm")
 
@@ -46,8 +48,7 @@ def apply(
     if isinstance(source, Points) or (is_path and has_suffix(source, POINT_SUFFIXES)):
         points = source if isinstance(source, Points) else Points.read(source, coordinates)
         whole = read_transform(transform, *then, grid=grid)
-        if len(points.axes) == 2 and not whole.is_linear and whole.fixed.ndim == 3:
-            raise InputError(f"{name_of(source, 'points')}: has no z column, and the transform is 3-D")
+        check_axes_suit(points, whole, name_of(source, "points"))
         moved = (whole if inverse else whole.inverse())(points.ras_mm)
         _check_reached(points.ras_mm if inverse else moved, whole, name_of(source, "points"))
         return dataclasses.replace(points, ras_mm=moved)
@@ -56,8 +57,10 @@ def apply(
     whole = read_transform(transform, *then, grid=volume.grid if inverse else grid)
     if grid is None and (inverse or whole.fixed.voxels == 1):
         raise InputError("this needs --reference: an image on whose grid the result should lie")
-    if volume.grid.ndim != (grid or whole.fixed).ndim:
-        raise InputError(f"{volume.name}: is {volume.grid.ndim}-D, and the transform or reference is not")
+    if (grid or whole.fixed).spans.all() and volume.grid.ndim == 2:
+        raise InputError(f"{volume.name}: is 2-D, and the transform or reference is 3-D")
+    if (grid or whole.fixed).ndim == 2 and volume.grid.ndim == 3:
+        raise InputError(f"{volume.name}: is 3-D, and a 2-D field cannot say where in it to look")
     return dataclasses.replace(whole.inverse() if inverse else whole, fixed=grid or whole.fixed).warp(volume)
 
 
@@ -65,7 +68,7 @@ def apply_to_file(
     transform: FilePath, source: FilePath, out: FilePath, *, overwrite: bool = False, **options: Any
 ) -> None:
     out = Path(out).expanduser()
-    OutputFolder(
+    check_output(
         out.parent, [out.name], overwrite, [transform, source, options.get("reference"), *options.get("then", ())]
     )
     options["labels"] = options.get("labels") or has_suffix(out, _ONLY_LABELS)
@@ -73,9 +76,9 @@ def apply_to_file(
     result.save(out, options.get("reference")) if isinstance(result, LabelMap) else result.save(out)
 
 
-def _check_reached(fixed_points: np.ndarray, transform: Any, name: str) -> None:
+def _check_reached(fixed_points: np.ndarray, transform: Transform, name: str) -> None:
     """A list that misses the field altogether is in voxels or in the other coordinate system."""
-    grid = transform.fixed
+    grid = transform.fixed if transform.fixed.voxels > 1 else transform.field_grid
     offsets = abs((fixed_points - grid.centre_mm) @ grid.direction)
     if not transform.is_linear and not (offsets < 0.6 * grid.extent_mm)[:, grid.spans].all(1).any():
         raise InputError(

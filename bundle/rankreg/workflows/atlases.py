@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ class AtlasSource:
             raise InputError("atlases must be a folder, or a list of (image, labels) pairs")
         [path] = paths_of(pair[:1])
         name = f"atlas {number}" if path == IN_MEMORY else case_name(path)
-        return cls(name, *pair, lambda: LabelMap.read(pair[1], f"the labels of {name}"))
+        return cls(name, pair[0], pair[1], lambda: LabelMap.read(pair[1], f"the labels of {name}"))
 
     def read(self) -> tuple[Image, LabelMap]:
         image, labels = Image.read(self.image, self.name), self.read_labels()
@@ -84,9 +85,14 @@ def choose_atlases(
 def structure_names(maps: Sequence[LabelMap]) -> dict[int, str]:
     """Slicer numbers segments in the order of drawing, so atlases can disagree on what a number means."""
     seen: dict[str, tuple[int, str]] = {}
+    names: dict[int, str] = {}
     for labels in maps:
         for label, name in labels.names.items():
+            if re.fullmatch(r"(Segment|Label)[_ ]\d+", name):  # a default name says nothing
+                continue
+            if names.setdefault(label, name).casefold() != name.casefold():
+                raise InputError(f"{labels.name}: label {label} is '{name}' here and '{names[label]}' in another atlas")
             first, where = seen.setdefault(name.casefold(), (label, labels.name))
             if first != label and where != labels.name:
                 raise InputError(f"{labels.name}: '{name}' is label {label} here and {first} in {where}; renumber one")
-    return {label: name for labels in reversed(maps) for label, name in labels.names.items()}
+    return names

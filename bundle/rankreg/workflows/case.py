@@ -12,7 +12,7 @@ import torch
 from rankreg.geometry.image import LabelMap
 from rankreg.io.digest import sha256, stamp
 from rankreg.metrics.structures import mean_of, score_structures
-from rankreg.workflows.case_list import Case, check_complete
+from rankreg.workflows.case_list import ListedCase, check_complete
 from rankreg.workflows.evaluate import MEASURES
 from rankreg.workflows.register import register_to_folder
 from rankreg.workflows.segment import segment_to_folder
@@ -21,7 +21,7 @@ _RECORD = "case.json"
 _TRUTH = {"register": ("fixed_labels", "warped_labels.nii.gz"), "segment": ("labels", "labels.nii.gz")}
 
 
-def run_case(case: Case, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
+def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """Do the work, and return the case's row of the summary."""
     torch.set_num_threads(1)  # cases run side by side; and so results do not depend on the number of workers
     check_complete(case)
@@ -47,7 +47,7 @@ def run_case(case: Case, cases_folder: Path, options: Mapping[str, Any]) -> dict
     return row
 
 
-def finished_row(case: Case, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any] | None:
+def finished_row(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any] | None:
     """The row of a case that was done from these inputs and options. Files may have been touched or moved."""
     try:
         record = json.loads((cases_folder / case.folder_name / _RECORD).read_bytes())
@@ -60,7 +60,7 @@ def finished_row(case: Case, cases_folder: Path, options: Mapping[str, Any]) -> 
         return None
 
 
-def _inputs(case: Case, options: Mapping[str, Any]) -> dict[str, str]:
+def _inputs(case: ListedCase, options: Mapping[str, Any]) -> dict[str, str]:
     return case.files | ({"model": options["model"]} if "model" in options else {})
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import difflib
+import os
+import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,7 +23,7 @@ _LONGEST_FOLDER = 200
 
 
 @dataclasses.dataclass(frozen=True)
-class Case:
+class ListedCase:
     id: str
     task: str  # "register" or "segment"
     files: dict[str, str]  # absolute paths, by column
@@ -35,7 +37,7 @@ class Case:
         return name.replace(".", "%2E") if name.startswith(".") or name.endswith(".") else name
 
 
-def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[Case]:
+def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[ListedCase]:
     """Paths are taken from the list's own folder. `atlases` serves the rows that name none."""
     table = read_table(path, list(_NEEDED.values()))
     tasks = [task for task, columns in _NEEDED.items() if table.titles.keys() >= set(columns)]
@@ -49,16 +51,19 @@ def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[Case]:
     if atlases is not None and task != "segment":
         raise InputError(f"{path}: lists pairs to register, which need no --atlases")
     for key in table.titles.keys() - {*FILES[task], *_IDS}:
+        if not any(re.search(r"[/\\]|\.[a-z]{3}", row[key]) for row in table.rows.values()):
+            continue  # it holds no paths, so it is the user's own
         for meant in difflib.get_close_matches(
             key, [name for name in FILES[task] if name not in table.titles], 1, 0.85
         ):
             raise InputError(f"{path}: unknown column '{table.titles[key]}': did you mean '{meant}'?")
-    cases, lines = [], {}
+    cases: list[ListedCase] = []
+    lines: dict[str, int] = {}
     for (line, row), name in zip(table.rows.items(), _ids(table, task), strict=True):
         files = {column: _resolved(row[column], table.path) for column in FILES[task] if row.get(column)}
         if atlases is not None:
             files.setdefault("atlases", str(Path(atlases).expanduser().absolute()))
-        case = Case(name, task, files)
+        case = ListedCase(name, task, files)
         if task == "segment" and "target" in files and "atlases" not in files:
             raise InputError(f"{path}, line {line}: no atlases; add an atlases column, or pass --atlases")
         if not name or len(case.folder_name.encode()) > _LONGEST_FOLDER:
@@ -71,7 +76,7 @@ def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[Case]:
     return cases
 
 
-def check_complete(case: Case) -> None:
+def check_complete(case: ListedCase) -> None:
     """An empty cell fails its own case only."""
     for column in (column for column in _NEEDED[case.task] if column not in case.files):
         raise InputError(f"the {column} cell is empty")
@@ -80,7 +85,9 @@ def check_complete(case: Case) -> None:
 def _ids(table: Table, task: str) -> list[str]:
     """From an id column; or else from the files' names if those differ, or the cases' order if they do not."""
     for column in (column for column in _IDS if column in table.titles):
-        return [row[column] for row in table.rows.values()]
+        ids = [row[column] for row in table.rows.values()]
+        if column in _IDS[:2] or len(set(ids)) == len(ids):  # a subject may have several visits
+            return ids
     names = [
         "_to_".join(case_name(row[column].replace("\\", "/")) for column in _NEEDED[task][::-1])
         for row in table.rows.values()
@@ -91,4 +98,4 @@ def _ids(table: Table, task: str) -> list[str]:
 
 def _resolved(cell: str, table: Path) -> str:
     """A list that was typed on Windows works on a cluster too."""
-    return cell if cell == "identity" else str(table.parent.resolve() / Path(cell.replace("\\", "/")).expanduser())
+    return cell if cell == "identity" else str(table.parent.resolve() / os.path.expanduser(cell.replace("\\", "/")))  # noqa: PTH111 (a name may start with ~)

@@ -21,18 +21,19 @@ from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.rules import RULES
 from rankreg.io.atomic import write_text
 from rankreg.io.files import FilePath
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import check_output
 from rankreg.io.tables import write_table
 from rankreg.networks.checkpoint import model_file
 from rankreg.report.page import link, page, table
+from rankreg.workflows.atlases import list_atlases
 from rankreg.workflows.case import finished_row, run_case
-from rankreg.workflows.case_list import Case, read_cases
+from rankreg.workflows.case_list import ListedCase, read_cases
 from rankreg.workflows.inputs import solver_for
 from rankreg.workflows.register import register
 from rankreg.workflows.segment import segment
 from rankreg.workflows.workers import run_jobs
 
-_OUTPUTS = ("cases", "index.html", "summary.csv")
+_OUTPUTS = ("cases", "index.html", "summary.csv", "cohort.json")
 _STATUSES = ("failed", "doubtful", "ok")  # worst first
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -58,9 +59,13 @@ def run_cohort(
     """
     listed, folder = read_cases(cases, atlases), Path(out).expanduser().absolute()
     options = _checked(listed[0].task, options)
+    if scheduler is None:
+        choose_device(options.get("device", "cpu"))
+    if atlases is not None:
+        list_atlases(atlases)
     workers = count_of("workers", workers, torch.get_num_threads())
     inputs = [cases, *(path for case in listed for path in case.files.values())]
-    OutputFolder(folder, _OUTPUTS, overwrite or (folder / "cases").is_dir(), inputs)
+    check_output(folder, _OUTPUTS, overwrite or (folder / "cohort.json").exists(), inputs)
     with _locked(folder):
         rows = {case.id: finished_row(case, folder / "cases", options) for case in listed}
         waiting = [case for case in listed if rows[case.id] is None]
@@ -68,11 +73,18 @@ def run_cohort(
             raise InputError(
                 f"{folder}: case {case.id} was done from other inputs or options; pass --overwrite to redo it"
             )
+        unlisted = {path.name for path in folder.glob("cases/[!.]*")} - {case.folder_name for case in listed}
+        if unlisted and not overwrite:
+            raise InputError(
+                f"{folder}: holds case {min(unlisted)} of another list; pass --overwrite to replace its summary"
+            )
         work = functools.partial(run_case, cases_folder=folder / "cases", options=options)
         with contextlib.closing(run_jobs(work, waiting, workers, scheduler)) as finishing:  # type: ignore[type-var]
             done = len(listed) - len(waiting)
             for case, future in tqdm(finishing, "cases", len(listed), initial=done, unit="case", disable=None):
                 rows[case.id] = _outcome(case, future)
+                if future.exception():  # an earlier result, of other inputs, would pass for this one
+                    shutil.rmtree(folder / "cases" / case.folder_name, ignore_errors=True)
         summary = [{"id": case.id, **(rows[case.id] or {})} for case in listed]
         write_text(folder / "index.html", _index(listed, summary))
         write_table(folder / "summary.csv", summary)
@@ -104,7 +116,9 @@ def _locked(folder: Path) -> Iterator[None]:
         for path in (*folder.glob(".partial-*"), *folder.glob("cases/.partial-*")):
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
-    (folder / "cases").mkdir(parents=True, exist_ok=True)
+    if not (folder / "cohort.json").exists():
+        write_text(folder / "cohort.json", json.dumps({"format": 1}))
+    (folder / "cases").mkdir(exist_ok=True)
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(timeout=1)
     except filelock.Timeout:
@@ -117,7 +131,7 @@ def _locked(folder: Path) -> Iterator[None]:
             clear()
 
 
-def _outcome(case: Case, future: "Future[dict[str, Any]]") -> dict[str, Any]:
+def _outcome(case: ListedCase, future: "Future[dict[str, Any]]") -> dict[str, Any]:
     error = future.exception()
     if error is None:
         return future.result()
@@ -131,7 +145,7 @@ def _outcome(case: Case, future: "Future[dict[str, Any]]") -> dict[str, Any]:
     return {"status": "failed", "message": message}
 
 
-def _index(cases: Sequence[Case], summary: Sequence[Mapping[str, Any]]) -> str:
+def _index(cases: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]]) -> str:
     def rank(row: Mapping[str, Any]) -> tuple[int, float]:
         return _STATUSES.index(row["status"]), row.get("correlation", row.get("confidence", 0))
 

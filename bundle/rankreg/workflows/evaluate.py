@@ -13,15 +13,16 @@ import numpy as np
 from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.stored import read_transform
-from rankreg.io.files import FilePath
+from rankreg.geometry.transform import Transform
+from rankreg.io.files import FilePath, name_of
 from rankreg.io.folders import case_name, label_files
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import staged_output
 from rankreg.io.points import Points
 from rankreg.io.tables import write_table
 from rankreg.metrics.comparison import wilcoxon_p
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.metrics.structures import Score, mean_of, score_structures
-from rankreg.workflows.record import paths_of
+from rankreg.workflows.inputs import check_axes_suit
 
 OUTPUTS = ("scores.csv", "landmarks.csv", "evaluation.json")
 MEASURES = ("dice", "hd95_mm", "mean_surface_mm")
@@ -109,7 +110,7 @@ class Evaluation:
             for case, scores in cases.items()
             for row in [dataclasses.asdict(score) for score in scores] or [{"status": "empty"}]
         ]
-        with OutputFolder(folder, OUTPUTS, overwrite).staged() as scratch:
+        with staged_output(folder, OUTPUTS, overwrite) as scratch:
             if rows:
                 write_table(
                     scratch / "scores.csv",
@@ -141,11 +142,11 @@ def evaluate(
     if landmarks and field is None:
         raise InputError("landmarks need a field")
     transform = None if field is None else read_transform(field)
-    errors = _landmark_errors(transform, landmarks, coordinates) if landmarks else []
-    names = paths_of(results)
+    errors = _landmark_errors(transform, landmarks, coordinates) if transform and landmarks else []
+    names = [name_of(result, "result") for result in results]
     names = names if len(set(names)) == len(names) else [f"result {n}" for n in range(1, len(names) + 1)]
     scores = {name: _score_method(truth, result) for name, result in zip(names, results, strict=True)}
-    return Evaluation(scores, errors, transform and jacobian_statistics(jacobian_determinant(transform)))
+    return Evaluation(scores, errors, jacobian_statistics(jacobian_determinant(transform)) if transform else None)
 
 
 def _is_folder(source: Any) -> bool:
@@ -168,14 +169,18 @@ def _score_method(truth: Any, result: Any) -> dict[str, list[Score]]:
     return scores
 
 
-def _landmark_errors(transform: Any, files: Sequence[FilePath], coordinates: str | None) -> list[dict[str, Any]]:
+def _landmark_errors(transform: Transform, files: Sequence[FilePath], coordinates: str | None) -> list[dict[str, Any]]:
     """Points are paired by name if both lists have the same distinct names, and otherwise in order."""
     fixed, moving = (Points.read(path, coordinates) for path in files)
     if len(fixed.labels) != len(moving.labels):
         raise InputError(f"{files[0]} holds {len(fixed.labels)} points and {files[1]} {len(moving.labels)}")
-    places = {label: index for index, label in enumerate(moving.labels)}
-    by_name = len(places) == len(moving.labels) and places.keys() == set(fixed.labels)
-    aims = moving.ras_mm[[places[label] for label in fixed.labels]] if by_name else moving.ras_mm
+    check_axes_suit(fixed, transform, str(files[0]))
+    check_axes_suit(moving, transform, str(files[1]))
+    first, second = ([label.casefold() for label in points.labels] for points in (fixed, moving))
+    by_name = sorted(first) == sorted(set(second))
+    if not by_name and any(a != b and a and a in second for a, b in zip(first, second, strict=True)):
+        raise InputError(f"{files[0]} and {files[1]}: their points agree neither in all names nor in order")
+    aims = moving.ras_mm[[second.index(label) for label in first]] if by_name else moving.ras_mm
     before, after = (
         np.linalg.norm(points - aims, axis=1).tolist() for points in (fixed.ras_mm, transform(fixed.ras_mm))
     )

@@ -18,7 +18,7 @@ from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import FilePath, name_of, read_series
 from rankreg.io.folders import case_name, holds_cases, list_cases
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import check_output, staged_output
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.registration.doubts import doubts_about
 from rankreg.registration.groupwise import mean_scan, solve_group
@@ -74,7 +74,7 @@ class Group:
 
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Write all that `rankreg group` writes."""
-        with OutputFolder(folder, OUTPUTS, overwrite, self.inputs["images"]).staged() as scratch:
+        with staged_output(folder, OUTPUTS, overwrite, self.inputs["images"]) as scratch:
             self.template.save(scratch / "template.nii.gz")
             for (name, image), transform in zip(self.members.items(), self.transforms, strict=True):
                 transform.save(scratch / "fields" / f"{name}.nii.gz")
@@ -145,7 +145,7 @@ def register_group(
 
 
 def group_to_folder(images: Any, out: FilePath, *, overwrite: bool = False, **options: Any) -> Group:
-    OutputFolder(out, OUTPUTS, overwrite, _sources(images))
+    check_output(out, OUTPUTS, overwrite, _sources(images))
     group = register_group(images, **options)
     group.save(out, overwrite=overwrite)
     return group

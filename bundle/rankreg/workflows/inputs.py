@@ -11,6 +11,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import FilePath
+from rankreg.io.points import Points
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import load_network
 from rankreg.registration.plan import Plan
@@ -47,6 +48,11 @@ def check_labels_lie_on(labels: LabelMap, grid: Grid, image_name: str) -> None:
     elsewhere = len(labels.ids) > 1 and not labels.grid.matches(grid)
     if elsewhere and not Transform.linear(grid, labels.grid).warp(labels).classes.any():
         raise InputError(f"{labels.name}: its labels lie wholly outside {image_name}; check its header")
+
+
+def check_axes_suit(points: Points, transform: Transform, name: str) -> None:
+    if len(points.axes) == 2 and not transform.is_planar:
+        raise InputError(f"{name}: has no z column, and the transform is 3-D")
 
 
 def notes_on(channels: Sequence[Image], scan: Scan) -> list[str]:

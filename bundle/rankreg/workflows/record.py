@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import rankreg
-from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.digest import sha256
 from rankreg.io.files import name_of
 from rankreg.networks.checkpoint import model_file
@@ -19,7 +18,7 @@ _LIBRARIES = ("torch", "numba", "numpy", "nibabel", "SimpleITK")
 
 
 def paths_of(sources: Iterable[Any]) -> list[str]:
-    return [item.name if isinstance(item, Image | LabelMap) else name_of(item, IN_MEMORY) for item in sources]
+    return [name_of(item, IN_MEMORY) for item in sources]
 
 
 def model_input(model: Any) -> dict[str, list[str]]:

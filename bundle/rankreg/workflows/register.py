@@ -16,7 +16,7 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.stored import read_transform
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import FilePath
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import check_output
 from rankreg.registration.plan import Plan
 from rankreg.registration.planner import check_plan
 from rankreg.registration.scan import Scan
@@ -93,10 +93,11 @@ def register_to_folder(
 ) -> Registration:
     """Register and save, with every input and the folder checked before the work starts."""
     files = [options.get(name) for name in ("initial", "fixed_mask", "moving_mask")]
-    OutputFolder(out, OUTPUTS, overwrite, [*paths_of(_listed(fixed) + _listed(moving)), moving_labels, *files])
-    labels = None if moving_labels is None else LabelMap.read(moving_labels)
+    check_output(out, OUTPUTS, overwrite, [*paths_of(_listed(fixed) + _listed(moving)), moving_labels, *files])
+    if moving_labels is not None:
+        LabelMap.read(moving_labels)
     result = register(fixed, moving, **options)
-    result.save(out, labels, overwrite=overwrite)
+    result.save(out, moving_labels, overwrite=overwrite)
     return result
 
 

@@ -11,7 +11,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, Warpable
 from rankreg.io.files import FilePath
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import staged_output
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.registration.doubts import doubts_about
 from rankreg.registration.fit import Fit
@@ -21,7 +21,7 @@ from rankreg.registration.solve import Solution
 from rankreg.report.page import Html, chart, page
 from rankreg.report.registration import LEGEND, registration_pictures
 from rankreg.workflows.inputs import check_labels_lie_on
-from rankreg.workflows.record import provenance, write_record
+from rankreg.workflows.record import paths_of, provenance, write_record
 
 OUTPUTS = (
     "warped.nii.gz",
@@ -100,8 +100,10 @@ class Registration:
         if moving_labels is not None:
             labels = LabelMap.read(moving_labels)
             check_labels_lie_on(labels, self.moving.grid, self.moving.name)
-            labels, inputs["moving_labels"] = self.transform.warp(labels), [labels.name]
-        with OutputFolder(folder, OUTPUTS, overwrite, sum(inputs.values(), [])).staged() as scratch:
+            labels, inputs["moving_labels"] = self.transform.warp(labels), paths_of([moving_labels])
+        with staged_output(
+            folder, OUTPUTS, overwrite, [*sum(inputs.values(), []), self.fixed.name, self.moving.name]
+        ) as scratch:
             self.warped.save(scratch / "warped.nii.gz")
             if labels is not None:
                 labels.save(scratch / "warped_labels.nii.gz")

@@ -17,9 +17,10 @@ from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
 from rankreg.geometry.image import Image
 from rankreg.io.files import FilePath
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import check_output
 from rankreg.metrics.structures import score_structures
 from rankreg.registration.scan import Scan
+from rankreg.registration.solve import Solution
 from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
 from rankreg.workflows.evaluate import OUTPUTS as SCORES
 from rankreg.workflows.evaluate import Evaluation
@@ -63,6 +64,8 @@ def segment(
         raise unknown("fusion", fusion, RULES)
     count, size = count_of("most_atlases", most_atlases, MOST_ATLASES), count_of("group_size", group_size, _GROUP_SIZE)
     solver, sources = solver_for(model, refine, device, preset=preset), list_atlases(atlases)
+    if group_size is not None and model is None:
+        raise InputError("group_size is a setting of a model's network, and there is no model")
     image = Image.read(target, "target")
     scan = Scan.of([image], device=device)
     chosen = choose_atlases(image, scan, sources, count)
@@ -82,7 +85,9 @@ def segment(
         scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]
         for (source, atlas, labels), member, solution in zip(group, scans, solver(scan, scans), strict=True):
             notes += notes_on([atlas], member)
-            votes.append(Vote(source.name, member.without_levels(), labels, solution))
+            votes.append(
+                Vote(source.name, member.without_levels(), labels, Solution([solution.transform], solution.plan))
+            )
     # Rules that compare intensities would be misled by atlases of another contrast.
     fusion = fusion or ("learned" if 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes) else "vote")
     placed = [Atlas(vote.scan.values, vote.scan.grid, vote.labels, vote.solution.transform) for vote in votes]
@@ -98,7 +103,7 @@ def segment_to_folder(
 ) -> Segmentation:
     """Segment and save, with the folder and the extra outputs checked before the work starts."""
     sources = list_atlases(atlases)
-    OutputFolder(
+    check_output(
         out, OUTPUTS, overwrite, [target, *(part for source in sources for part in (source.image, source.labels))]
     )
     check_extras(also, paths_of([target])[0])
@@ -113,7 +118,7 @@ def leave_one_out(atlases: Any, out: FilePath | None = None, *, overwrite: bool 
     if len(sources) < 2:
         raise InputError("leave-one-out needs two or more atlases")
     if out is not None:
-        OutputFolder(out, SCORES, overwrite)
+        check_output(out, SCORES, overwrite)
     scores = {}
     for source in tqdm(sources, "atlases", disable=None):
         image, truth = source.read()

@@ -14,7 +14,7 @@ from rankreg.fusion.classifier import SEED
 from rankreg.fusion.tiles import Tile
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.files import FilePath, dicom_files
-from rankreg.io.output import OutputFolder
+from rankreg.io.output import staged_output
 from rankreg.io.tables import write_table
 from rankreg.registration.doubts import doubts_about
 from rankreg.registration.scan import Scan
@@ -139,7 +139,7 @@ class Segmentation:
     def save(self, folder: FilePath, also: Sequence[str] = (), *, overwrite: bool = False) -> None:
         """Write all that `rankreg segment` writes; `also` may name "probabilities", "nrrd" and "dicom"."""
         check_extras(also, self.target.name)
-        with OutputFolder(folder, OUTPUTS, overwrite, sum(self.inputs.values(), [])).staged() as scratch:
+        with staged_output(folder, OUTPUTS, overwrite, sum(self.inputs.values(), [])) as scratch:
             self.labels.save(scratch / "labels.nii.gz")
             self.uncertainty.save(scratch / "uncertainty.nii.gz")
             write_table(scratch / "volumes.csv", self.volumes)
