@@ -50,7 +50,7 @@ def test_a_series_that_is_no_regular_grid_is_refused(tmp_path, flaw, cause):
 
 def test_several_series_are_listed(tmp_path):
     write_series(tmp_path, series=2)
-    with pytest.raises(InputError, match="2 DICOM series .@0: 8 CT slices from IMG"):
+    with pytest.raises(InputError, match="2 DICOM series .@1: 8 CT slices from IMG"):
         Image.read(write_series(tmp_path))
 
 

@@ -33,6 +33,7 @@ def test_the_study_scores_by_target_and_repeats_no_finished_run(tmp_path):
         "sigmas": [0.1],
         "ranks": [0.25],
         "rank_sigmas": [0.2],
+        "workers": 1,
     }
     bundle.run("study", **options)
     page = (tmp_path / "study/results.md").read_text("utf-8")
@@ -59,7 +60,15 @@ def test_the_mvmm_study_makes_its_table_and_figures(tmp_path):
         "dataset_dir": make_folder(tmp_path / "train", range(8)),
         "test_dir": make_folder(tmp_path / "test", range(8, 11)),
     }
-    sizes = {"steps": 1, "pairs": 3, "bending_weights": [2], "atlases": 2, "group_sizes": [1, 2], "rounds": [2]}
+    sizes = {
+        "steps": 1,
+        "workers": 1,
+        "pairs": 3,
+        "bending_weights": [2],
+        "atlases": 2,
+        "group_sizes": [1, 2],
+        "rounds": [2],
+    }
     run_bundle("study", "mvmm_study", bundle_root=ROOT, output_dir=tmp_path / "study", **folders, **sizes)
     page = (tmp_path / "study/results.md").read_text("utf-8")
     rows = csv_rows(tmp_path / "study/across/runs/mvmm-appearance_ecc/evaluation/metrics.csv")

@@ -136,10 +136,10 @@ def test_a_corrupt_case_and_a_full_disk_lose_no_finished_work(study, tmp_path, m
     ]
     write_text = Path.write_text
 
-    def until_full(path, *arguments):
+    def until_full(path, *arguments, **options):
         if list(tmp_path.glob("out/cases/[!.]*")):
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write_text(path, *arguments)
+        return write_text(path, *arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_text", until_full)

@@ -1,6 +1,7 @@
 """The formats that ITK reads and writes (NRRD, MetaImage, transforms), and its images in memory."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk

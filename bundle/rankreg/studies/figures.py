@@ -24,7 +24,7 @@ def pictures_figure(path: Path, panels: Mapping[str, Tensor]) -> None:
     """Slices in [0, 1], side by side."""
     figure = Figure((1.7 * len(panels), 2.1), layout="constrained")
     for axes, (title, pixels) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        axes.imshow(pixels, "gray", vmin=0, vmax=1, origin="lower")
+        axes.imshow(pixels.numpy(), "gray", vmin=0, vmax=1, origin="lower")
         axes.set_title(title)
         axes.set_axis_off()
     _save(figure, path)

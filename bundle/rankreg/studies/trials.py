@@ -73,18 +73,17 @@ class Trials:
         write_text(record, json.dumps(settings, indent=2))
 
     def run(self, trials: Iterable[Trial], title: str, tested: bool = True) -> None:
-        unique = {trial.name: trial for trial in trials}
-        threads = max(torch.get_num_threads() // self.workers, 1)
-        context = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(self.workers, context, torch.set_num_threads, (threads,)) as pool:
-            jobs = [
-                pool.submit(self._complete, trial, tested) for trial in unique.values() if not self._done(trial, tested)
-            ]
-            try:
-                for job in tqdm(jobs, title, disable=None):
-                    job.result()
-            finally:
-                pool.shutdown(cancel_futures=True)
+        waiting = [trial for trial in {trial.name: trial for trial in trials}.values() if not self._done(trial, tested)]
+        with contextlib.ExitStack() as stack:
+            each: Callable[..., Iterable[None]] = map
+            if self.workers > 1:
+                threads = max(torch.get_num_threads() // self.workers, 1)
+                pool = ProcessPoolExecutor(
+                    self.workers, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads,)
+                )
+                stack.callback(pool.shutdown, cancel_futures=True)
+                each = pool.map
+            list(tqdm(each(self._complete, waiting, [tested] * len(waiting)), title, len(waiting), disable=None))
 
     def validation_score(self, trial: Trial) -> float:
         return json.loads((self.place(trial) / RECORD).read_bytes())["after"]

@@ -26,7 +26,9 @@ _GRADIENT_LIMIT = 2.0  # times the recent mean norm
 class Trainer(SupervisedTrainer):
     """MONAI's trainer, run as one long epoch that a `Schedule` ends. The loss is given the whole batch."""
 
-    def __init__(self, handlers: Sequence[Any], **arguments: Any) -> None:
+    def __init__(self, handlers: Sequence[Any], max_epochs: int = 1, **arguments: Any) -> None:
+        if max_epochs != 1:
+            raise InputError("training is one long epoch; set its length with --steps or --max_minutes")
         super().__init__(max_epochs=1, prepare_batch=_prepare, decollate=False, **arguments)
         self.gradient_norm = torch.zeros((), device=self.state.device)  # a running mean
         self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._limit_gradient)
