@@ -71,15 +71,10 @@ def planes_of(scan: Grid, labels: LabelMap | None = None) -> Iterator[Plane]:
 
 
 def _point_in(labels: LabelMap) -> np.ndarray | None:
-    """A labelled voxel, in the slice, then the row, that holds the most. The centre of two kidneys shows neither."""
-    part, index = labels.classes.cpu().numpy() > 0, []
-    if not part.any():
-        return None
-    for _ in range(2):
-        index.append(int(part.reshape(len(part), -1).sum(1).argmax()))
-        part = part[index[-1]]
-    columns = np.flatnonzero(part)
-    return labels.grid.affine[:3] @ [*index, columns[len(columns) // 2], 1]
+    """Where the three planes meet that each hold most labelled voxels. The centre of two kidneys shows neither."""
+    labelled = labels.classes.cpu().numpy() > 0
+    index = [labelled.sum(tuple({0, 1, 2} - {axis})).argmax() for axis in range(3)]
+    return labels.grid.affine[:3] @ [*index, 1] if labelled.any() else None
 
 
 def palette(count: int) -> np.ndarray:

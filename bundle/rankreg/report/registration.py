@@ -20,7 +20,7 @@ LEGEND = (
 def registration_pictures(
     fixed: Scan, moving: Scan, before: Transform, after: Transform, jacobian: Tensor, labels: LabelMap | None = None
 ) -> Html:
-    """Three planes, through the middle of `labels` if there are any. They are the moving image's, already warped."""
+    """Three planes, through `labels` if there are any. They are the moving image's, already warped."""
     rows = []
     for plane in planes_of(after.fixed, labels):
         target = plane.cut(fixed.values, fixed.grid)

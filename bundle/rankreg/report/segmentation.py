@@ -12,7 +12,7 @@ from rankreg.report.page import Html, table
 from rankreg.report.planes import blend, grey, outlined, palette, planes_of
 
 LEGEND = (
-    "The planes pass through the middle of the labels. Uncertainty is full orange where the chosen label has half the "
+    "The planes are those that hold most of the labels. Uncertainty is full orange where the chosen label has half the "
     "probability or less. Best atlas: the target is green and the warped atlas magenta, so what agrees is grey."
 )
 
@@ -38,5 +38,5 @@ def volumes_table(volumes: Sequence[Mapping[str, Any]]) -> Html:
         Html('<span class="swatch" style="background: rgb({:.0f} {:.0f} {:.0f})"></span>'.format(*255 * colour))
         for colour in palette(len(volumes))
     )
-    titles = (title.replace("_ml", ", mL").replace("_mm2", ", mm²").capitalize() for title in volumes[0])
+    titles = (title.capitalize().replace("_ml", ", mL").replace("_mm2", ", mm²") for title in volumes[0])
     return table(["", *titles], ([swatch, *row.values()] for swatch, row in zip(swatches, volumes, strict=True)))
