@@ -57,6 +57,9 @@ def test_each_way_of_saving_gives_the_clean_list(tmp_path, style):
 def test_greek_ids_repeated_subjects_and_a_users_own_columns(tmp_path):
     (tmp_path / "a.csv").write_text("id,fixed,moving,initials\nβ2,f,m,AB\n", "utf-8")
     assert read_cases(tmp_path / "a.csv")[0].id == "β2"
+    (tmp_path / "\u00fc.nii").touch()
+    (tmp_path / "a.csv").write_text("fixed,moving\nu\u0308.nii,m\n", "utf-8")
+    assert (tmp_path / "\u00fc.nii").samefile(read_cases(tmp_path / "a.csv")[0].files["fixed"])
     (tmp_path / "a.csv").write_text("subject,fixed,moving\n1,f.nii,m1.nii\n1,f.nii,m2.nii\n")
     assert [case.id for case in read_cases(tmp_path / "a.csv")] == ["m1_to_f", "m2_to_f"]
 
@@ -80,6 +83,7 @@ def test_points_keep_their_place_between_formats(tmp_path, name, text, suffix):
         (read_cases, 'fixed,moving\n"f,m\nf,m\n', "quotation mark"),
         (read_cases, "target\nt.nii\n", "no atlases"),
         (read_cases, "f.nii,m.nii\n", "no header row"),
+        (Points.read, "name,x,y,z\na,1,2,3\nTotal,1,2,3\n", "line 3: 'Total' looks like"),
         (Points.read, "x,y,z,t\n1,2,3,0\n", "--coordinates"),
         (Points.read, "x,y,z\n1,,3\n", "line 2: y must be a number"),
         (Points.read, 'x,y,z\n"1,234",2,3\n', "decimals or thousands"),

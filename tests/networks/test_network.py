@@ -1,4 +1,5 @@
 import json
+import zlib
 
 import pytest
 import torch
@@ -93,3 +94,13 @@ def test_a_group_network_takes_any_number_of_members_in_any_order(members, impli
     assert fields.abs().max() > 0.02
     assert (fields.sum(0).abs().max() < 1e-4) == implicit
     assert implicit or not network(images[:, :2]).allclose(fields[:1], atol=1e-3)  # the others have a say
+
+
+def test_format_1_keeps_the_layout_that_released_checkpoints_have():
+    network = RegistrationNet((8, 12, 16), 2.5)
+    assert (
+        network.settings_text
+        == '{"format": 1, "shape": [8, 12, 16], "spacing_mm": 2.5, "scales": [2, 1, 1], "width": 16}'
+    )
+    layout = [(name, tuple(weights.shape)) for name, weights in network.named_parameters()]
+    assert zlib.crc32(repr(layout).encode()) == 3683165012

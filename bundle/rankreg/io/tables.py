@@ -85,6 +85,8 @@ def _table(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]]
             rows[line] = {key: cell for key, cell in zip(keys, cells + [""] * len(keys), strict=False) if key}
     if not rows:
         raise InputError(f"{path}: holds no rows under its header")
+    if (last := next(iter(rows[max(rows)].values()))).casefold() in ("total", "sum", "mean", "average"):
+        raise InputError(f"{path}, line {max(rows)}: '{last}' looks like a spreadsheet's summary; remove or rename it")
     return Table(path, {key: title for key, title in zip(keys, header, strict=True) if key}, rows, delimiter)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import os
 import re
+import unicodedata
 from pathlib import Path
 from urllib.parse import quote
 
@@ -97,5 +98,10 @@ def _ids(table: Table, task: str) -> list[str]:
 
 
 def _resolved(cell: str, table: Path) -> str:
-    """A list that was typed on Windows works on a cluster too."""
-    return cell if cell == "identity" else str(table.parent.resolve() / os.path.expanduser(cell.replace("\\", "/")))  # noqa: PTH111 (a name may start with ~)
+    """A list that was typed on Windows, or on a Mac with its other spelling of accents, works on a cluster too."""
+    if cell == "identity":
+        return cell
+    typed = cell.replace("\\", "/")
+    spellings = dict.fromkeys([typed, *(unicodedata.normalize(form, typed) for form in ("NFC", "NFD"))])
+    paths = [table.parent.resolve() / os.path.expanduser(each) for each in spellings]  # noqa: PTH111 (a name may start with ~)
+    return str(next((path for path in paths if os.path.exists(path)), paths[0]))  # noqa: PTH110 (it may be too long)
