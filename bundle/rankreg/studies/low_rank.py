@@ -29,6 +29,7 @@ class LowRankStudy:
         bending_weights: the values of λ to try, for each of MSE, NCC and LRR.
         noises, sigmas: the table's conditions; "none" is the clean row.
         ranks, rank_sigmas: the figure's axes. With no ranks there is no figure.
+        max_voxels: the network's largest grid, in place of the configs'.
     """
 
     def __init__(
@@ -45,12 +46,14 @@ class LowRankStudy:
         sigmas: Sequence[float],
         ranks: Sequence[float],
         rank_sigmas: Sequence[float],
+        max_voxels: int | None = None,
     ) -> None:
         dataset_dir, test_dir, self.folder = check_folders(dataset_dir, test_dir, output_dir)
         for noise in set(noises) - set(NOISES):
             raise unknown("noise", noise, NOISES)
         training, test = ({"dataset_dir": str(folder)} for folder in (dataset_dir, test_dir))
-        self.trials = Trials(self.folder, configs, training, test, steps, pairs, workers)
+        grid = {"max_voxels": max_voxels} if max_voxels else {}
+        self.trials = Trials(self.folder, configs, {**training, **grid}, test, steps, pairs, workers)
         self.test_cases, self.steps, self.candidates = list_cases(test_dir), steps, bending_weights
         self.conditions = [(noise, sigma) for noise in noises for sigma in ([0] if noise == "none" else sigmas)]
         self.ranks, self.rank_sigmas = ranks, rank_sigmas
