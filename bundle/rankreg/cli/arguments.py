@@ -12,7 +12,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--out": {"metavar": "DIR", "required": True, "help": "the folder for the results"},
     "--overwrite": {"action": "store_true", "help": "replace earlier results"},
     "--transform": {"metavar": "KIND", "help": "rigid, affine or deformable (the default)"},
-    "--preset": {"metavar": "NAME", "help": "fast, default or accurate"},
+    "--preset": {"metavar": "NAME", "help": "fast, default, accurate or smooth"},
     "--metric": {"metavar": "NAME", "help": "correlation, mind, mi, mse or low_rank alone, in place of the blend"},
     "--plan": {"metavar": "FILE", "help": "follow the plan in an earlier result.json, edited or not"},
     "--model": {"metavar": "DIR", "help": "a training run or an exported bundle, whose network goes first"},

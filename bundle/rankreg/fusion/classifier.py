@@ -17,7 +17,7 @@ SEED = 0
 _DISPUTED = 0.985  # the leading label's smoothed share is below this
 _HIDDEN, _BATCH, _RATE = 64, 512, 1e-2
 _STEPS_AN_ATLAS, _FEWEST_STEPS, _MOST_STEPS = 20, 150, 600
-_CONTEXT = (1, 2), (2, 5)  # the blur and the distance, in voxels, of the intensities around the patch
+_CONTEXT_SIGMA_VOX, _CONTEXT_VOX = 0.7, 2  # of the intensities around the patch; a wider view only overfits
 _TRAINING_VALUES, _CHUNK = 2e7, 2**15
 
 
@@ -64,7 +64,7 @@ class _Features:
         spread, mean = torch.std_mean(image[0, 0][*self.disputed.T])
         image, votes, smooth = (image - mean) / (spread + 1e-6), 2 * votes - 1, self.ballot.smooth
         ring = self.patch if len(self.patch) <= 9 else self.cross
-        parts = [around(image, self.patch), *(around(smooth(image, blur), far * ring) for blur, far in _CONTEXT)]
+        parts = [around(image, self.patch), around(smooth(image, _CONTEXT_SIGMA_VOX), _CONTEXT_VOX * ring)]
         parts += [around(votes, 0 * self.cross[:1]), around(smooth(votes, 1), 2 * self.cross)]
         return torch.cat([*parts, (voxels - self.centre) / (self.spread + 1e-3)], 1)
 

@@ -18,9 +18,15 @@ class _Preset(NamedTuple):
     coarsening: float  # multiplies the finest spacing
     most_voxels: float  # on the finest level
     field_spacing_vox: float
+    stiffening_vox: float = 0  # added to the field's smoothing on all levels but the last, which then runs longer
 
 
-PRESETS = {"fast": _Preset(0.7, 1.4, 1e6, 2), "default": _Preset(1, 1, 6e6, 2), "accurate": _Preset(3, 1, 2e7, 1.3)}
+PRESETS = {
+    "fast": _Preset(0.7, 1.4, 1e6, 2),
+    "default": _Preset(1, 1, 6e6, 2),
+    "accurate": _Preset(3, 1, 2e7, 1.3),
+    "smooth": _Preset(1, 1, 6e6, 2, 1.3),
+}
 
 # The four kinds of level, for clean images, at a spacing yet to be set. Smoothing relaxes from coarse to fine. MIND
 # pays for its three channels at the middle scales only.
@@ -89,6 +95,12 @@ def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, p
     grid, dimensions = fixed.grid, fixed.grid.spans.sum()
     spacings = _spacings(first, finest)
     kinds = [_RACE, _COARSE, *[_MIDDLE] * (len(spacings) - 2), _FINE]
+    if preset.stiffening_vox:
+        kinds = [
+            dataclasses.replace(kind, field_sigma_vox=kind.field_sigma_vox + preset.stiffening_vox)
+            for kind in kinds[:-1]
+        ]
+        kinds.append(dataclasses.replace(_FINE, iterations=10))
     # Beside a large image's fine levels the coarse ones cost little, and have further to go.
     effort = preset.effort * min(max(first / finest / 2.3, 1) ** 0.7, 3)
     levels = []

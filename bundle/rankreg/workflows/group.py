@@ -125,10 +125,10 @@ def register_group(
 
     Args:
         images: a list of paths, or of nibabel, SimpleITK or MONAI images; a folder of scans; or one 4-D series.
-        model, refine, preset, device: as for `register`.
+        model, refine, preset, device: as for `register`. The default preset is "smooth".
     """
     began, place = time.perf_counter(), choose_device(device or "cpu")
-    solver = solver_for(model, refine, place, preset=preset)
+    solver = solver_for(model, refine, place, preset=preset or "smooth")
     sources = _sources(images)
     members = _members(sources)
     check_alike(list(members.values()))

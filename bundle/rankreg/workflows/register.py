@@ -47,7 +47,7 @@ def register(
         fixed, moving: paths, or nibabel, SimpleITK or MONAI images; or lists of them, one for each channel.
         model: the folder of a training run. Its network goes first, and is then refined unless `refine` is false.
         transform: "rigid", "affine" or "deformable" (the default).
-        preset: "fast", "default" or "accurate".
+        preset: "fast", "default", "accurate" or "smooth".
         metric: "correlation", "mind", "mi", "mse" or "low_rank" alone, in place of the default blend.
         plan: an earlier result's plan, or its result.json, in place of the three options above.
         initial: where to start, in place of the search: a `Transform`, a 4×4 matrix in RAS millimetres, the file of an

@@ -54,7 +54,8 @@ def segment(
         fusion: "learned", "local", "mvmm" or "vote". The default is "learned", or "vote" across contrasts.
         most_atlases: how many of the best-fitting atlases are used; 30 by default.
         group_size: how many atlases a group network sees at once; 4 by default.
-        model, refine, preset, device: as for `register`.
+        preset: as for `register`, but "smooth" by default: atlases that follow the target less closely fuse better.
+        model, refine, device: as for `register`.
 
     Example:
         >>> rankreg.segment("scan.nii.gz", "atlases").labels.save("labels.nii.gz")  # doctest: +SKIP
@@ -63,7 +64,7 @@ def segment(
     if fusion is not None and fusion not in RULES:
         raise unknown("fusion", fusion, RULES)
     count, size = count_of("most_atlases", most_atlases, MOST_ATLASES), count_of("group_size", group_size, _GROUP_SIZE)
-    solver, sources = solver_for(model, refine, device, preset=preset), list_atlases(atlases)
+    solver, sources = solver_for(model, refine, device, preset=preset or "smooth"), list_atlases(atlases)
     if group_size is not None and model is None:
         raise InputError("group_size is a setting of a model's network, and there is no model")
     image = Image.read(target, "target")
