@@ -21,8 +21,8 @@ from rankreg.registration.updates import Diffeomorphic
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
-# Below the threshold lay 3% of good runs.
-_WEIGHTS, _THRESHOLD = np.array([12.6, 3.2, 10.8]), 19.36
+# Below the threshold lay 6% of the ordinary runs.
+_WEIGHTS, _THRESHOLD = np.array([11.8, 2.3, 11.2]), 18.5
 _CLEAR_LOSS = 0.9
 
 
