@@ -47,9 +47,10 @@ def segment(target: str | None, out: str, leave_one_out: bool, also: list[str], 
 def evaluate(truth: str | None, results: list[str], out: str | None, overwrite: bool, **options: Any) -> None:
     from rankreg.io.output import check_output
     from rankreg.workflows import evaluate as workflow
+    from rankreg.workflows.evaluation import OUTPUTS
 
     if out is not None:
-        check_output(out, workflow.OUTPUTS, overwrite, options["landmarks"] or ())
+        check_output(out, OUTPUTS, overwrite, options["landmarks"] or ())
     evaluation = workflow.evaluate(truth, *results, **options)
     print(evaluation)
     if out is not None:

@@ -13,7 +13,7 @@ from rankreg.geometry.image import LabelMap
 from rankreg.io.digest import sha256, stamp
 from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.workflows.case_list import ListedCase, check_complete
-from rankreg.workflows.evaluate import MEASURES
+from rankreg.workflows.evaluation import MEASURES
 from rankreg.workflows.register import register_to_folder
 from rankreg.workflows.segment import segment_to_folder
 

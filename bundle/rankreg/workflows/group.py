@@ -21,17 +21,14 @@ from rankreg.io.folders import case_name, holds_cases, list_cases
 from rankreg.io.output import check_output, staged_output
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.registration.doubts import doubts_about
-from rankreg.registration.groupwise import mean_scan, solve_group
+from rankreg.registration.groupwise import solve_group
 from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution
-from rankreg.report.page import chart, page, table
-from rankreg.report.planes import grey, planes_of
-from rankreg.report.registration import COLUMNS, LEGEND, comparison
+from rankreg.report.group import group_page
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
 from rankreg.workflows.record import model_input, paths_of, provenance, write_record
 
 OUTPUTS = ("template.nii.gz", "fields", "inverse_fields", "warped", "report.html", "result.json")
-_MOST_PICTURED = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,40 +78,7 @@ class Group:
                 transform.inverse().save(scratch / "inverse_fields" / f"{name}.nii.gz")
                 transform.warp(image).save(scratch / "warped" / f"{name}.nii.gz")
             summary = self.summary()
-            write_record(scratch, summary, self._report(summary["members"]))
-
-    def _report(self, members: dict[str, Any]) -> str:
-        template, *scans = self.scans
-        planes = list(planes_of(self.template.grid))
-        before = mean_scan(scans, [solution.before for solution in self.solutions], self.template.grid)
-        means = [
-            [title, *(plane.figure(grey(plane.cut(mean.values, mean.grid))) for plane in planes)]
-            for title, mean in (("Before", before), ("After", template))
-        ]
-        progress = np.array([member["correlation_by_round"] for member in members.values()])
-        names, worst_first = list(members), np.argsort(progress[:, -1], kind="stable").tolist()
-        target, pictures = planes[0].cut(template.values, template.grid), []
-        for index in worst_first[:_MOST_PICTURED]:
-            ends = self.solutions[index].before, self.transforms[index]
-            pictures.append(
-                [names[index], *comparison(planes[0], target, scans[index], *ends, jacobian_determinant(ends[1]))]
-            )
-        rows = [
-            [names[i], *progress[i, [0, -1]].tolist(), "{min:.2f} to {max:.2f}".format(**members[names[i]]["jacobian"])]
-            for i in worst_first
-        ]
-        sections = {
-            "The mean of all members": table(["", *(plane.name for plane in planes)], means, "pictures"),
-            "The members that fit worst": table(["", *COLUMNS], pictures, "pictures"),
-            "Convergence": chart(
-                "Mean local correlation", "rounds done", range(progress.shape[1]), progress.mean(0).tolist()
-            ),
-            "All members, worst first": table(["Member", "Correlation before", "After", "Volume ratio"], rows),
-        }
-        facts = {"Members": len(members), "Time": f"{self.seconds:.2f} s"}
-        return page(
-            "Group report", facts, sections, f"The template is the fixed image. {LEGEND}", self.doubts, self.notes
-        )
+            write_record(scratch, summary, group_page(self.scans[0], self.scans[1:], self.solutions, summary))
 
 
 @torch.no_grad()

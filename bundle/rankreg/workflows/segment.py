@@ -22,8 +22,8 @@ from rankreg.metrics.structures import score_structures
 from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution
 from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
-from rankreg.workflows.evaluate import OUTPUTS as SCORES
-from rankreg.workflows.evaluate import Evaluation
+from rankreg.workflows.evaluation import OUTPUTS as SCORES
+from rankreg.workflows.evaluation import Evaluation
 from rankreg.workflows.inputs import Model, notes_on, solver_for
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_extras
