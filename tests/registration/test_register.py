@@ -123,7 +123,7 @@ def damaged(kind):
 
 @pytest.mark.parametrize("kind", ["padded_ct", "bias", "hot_voxels", "holes", "noise", "tiny", "huge"])
 def test_awkward_intensities_are_registered(error, kind):
-    assert error(moving=damaged(kind)) < (0.65 if kind == "bias" else 0.5)
+    assert error(moving=damaged(kind)) < 0.5
 
 
 def test_missing_voxels_are_counted_and_do_not_spread():

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+from rankreg.geometry.shading import shading_between
 from rankreg.geometry.transform import Transform
 from rankreg.registration.fit import Judge
 from rankreg.registration.plan import Plan
@@ -11,6 +12,7 @@ from rankreg.registration.scan import Scan
 from rankreg.registration.start import Starts
 from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
 
+_SHADED = 1.8
 _PLAUSIBLE = 0.42  # of the best start's score
 _CLEAR_POLARITY, _SAME_POLARITY = 0.45, 0.6
 
@@ -41,6 +43,15 @@ class Race:
                 return cls(starts, plan, winner)
         plan = planned(True)
         return cls(starts, plan, _best_start(fixed, moving, starts, plan))
+
+
+def differ_in_shading(fixed: Scan, moving: Scan, race: Race) -> bool:
+    """Whether a bias field sets two scans of one contrast apart. In its dark parts, edges would count as flat."""
+    if fixed.zero is None or moving.zero is None or not race.plan.same_contrast:
+        return False
+    near, far = (scan.at(race.starts.spacing_mm) for scan in (fixed, moving))
+    warped, inside = race.winner.pull(far.values[:, :1], far.grid, near.grid).split(1, 1)
+    return shading_between((near.values[:, :1] - fixed.zero) * inside, (warped - moving.zero) * inside) > _SHADED
 
 
 def linear_rule(plan: Plan) -> type[Update]:

@@ -13,10 +13,12 @@ from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image
 from rankreg.geometry.intensity import noise_sigma, normalised, useful_range
+from rankreg.geometry.shading import unshaded
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
 
 _FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
+_BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
 
 
@@ -29,6 +31,7 @@ class Scan:
     source: Grid  # of the image as it was read
     weight: Tensor | None = None  # 1 where a voxel counts; None if all do
     missing: int = 0  # voxels that were NaN or infinite
+    zero: float | None = None  # where the first channel's own zero lies; None if it is no magnitude image, as CT is not
     _levels: dict[float, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -36,13 +39,14 @@ class Scan:
         """Further channels and the mask may lie on other grids than the first channel."""
         grid = channels[0].grid
         weight = None if mask is None else _mask_on(mask, grid)
-        planes, missing = [], 0
+        planes, zeros, missing = [], [], 0
         for channel in channels:
             image = channel if channel.grid.matches(grid) else _channel_on(channel, grid)
             bounds = useful_range(image.values if weight is None else image.values[weight])
             if bounds[0] == bounds[1]:
                 where = "" if mask is None else f" within {mask.name}"
                 raise InputError(f"{image.name}: the image is constant{where}, so there is nothing to align")
+            zeros.append(bounds[0] / (bounds[0] - bounds[1]))
             planes.append(normalised(image.values, bounds))
             if not math.isfinite(image.values.sum()):
                 finite = image.values.isfinite()
@@ -57,7 +61,22 @@ class Scan:
             box = grid.box_about(weight.numpy(), sides // 4 + 2)
             values, weight, grid = values[(slice(None), *box)], weight[box], grid.cropped(box)
         kept = None if weight is None else _upright(weight[None], grid).to(device, torch.float32)
-        return cls(_upright(values, grid).to(device), grid.upright(), channels[0].grid, kept, missing)
+        return cls(
+            _upright(values, grid).to(device),
+            grid.upright(),
+            channels[0].grid,
+            kept,
+            missing,
+            zeros[0] if zeros[0] < _BELOW_ZERO else None,
+        )
+
+    @functools.cached_property
+    def even(self) -> "Scan":
+        """The scan with no shading in its first channel."""
+        if self.zero is None:
+            return self
+        first = normalised(unshaded(self.values[:, :1] - self.zero))
+        return dataclasses.replace(self, values=torch.cat([first, self.values[:, 1:]], 1), zero=None)
 
     @functools.cached_property
     def noise(self) -> float:

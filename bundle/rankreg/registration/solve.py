@@ -15,7 +15,7 @@ from rankreg.registration.learned import predict
 from rankreg.registration.plan import Level, Plan
 from rankreg.registration.planner import derive_plan, refinement_levels
 from rankreg.registration.pyramid import optimise
-from rankreg.registration.race import Race, linear_rule
+from rankreg.registration.race import Race, differ_in_shading, linear_rule
 from rankreg.registration.scan import Scan
 from rankreg.registration.start import coarse_spacing, matched_centres, plain_starts
 from rankreg.registration.unfold import unfolded
@@ -80,8 +80,10 @@ class Solver:
         solutions = {}
         for batch, plan in sharing_a_plan(races):
             levels, rule = self._remaining(plan, initial)
+            shaded = any(differ_in_shading(fixed, members[n], races[n]) for n in batch)
+            target, *scans = (scan.even if shaded else scan for scan in (fixed, *(members[n] for n in batch)))
             for level in levels:
-                found = optimise(fixed, [members[n] for n in batch], [steps[n][-1] for n in batch], [level], rule)
+                found = optimise(target, scans, [steps[n][-1] for n in batch], [level], rule)
                 for n, transform in zip(batch, found, strict=True):
                     steps[n].append(transform)
             for n in batch:
