@@ -10,10 +10,9 @@ from support import array, itk_phantom, moved, with_values, write
 FIXED, MOVING = (itk_phantom(seed)[0] for seed in (0, 1))
 
 
-def blobs(seed):
-    return sitk.SmoothingRecursiveGaussian(
-        with_values(FIXED, np.random.default_rng(seed).random(array(FIXED).shape)), 8
-    )
+def blobs(sigma_mm):
+    noise = np.random.default_rng(0).random(array(FIXED).shape)
+    return sitk.SmoothingRecursiveGaussian(with_values(FIXED, noise), sigma_mm)
 
 
 @pytest.mark.parametrize("options", [{}, {"transform": "rigid"}, {"preset": "fast"}])
@@ -24,7 +23,8 @@ def test_a_good_result_raises_no_doubt(options):
 
 
 def test_other_anatomy_and_no_overlap_are_doubted():
-    assert rankreg.register(FIXED, blobs(0)).doubts
+    assert rankreg.register(FIXED, blobs(1)).doubts
+    assert rankreg.register(FIXED, blobs(4)).doubts
     assert "hardly overlap" in rankreg.register(FIXED, moved(MOVING, (400, 0, 0))[0], initial="identity").doubts[0]
 
 
