@@ -59,6 +59,15 @@ def test_a_series_is_chosen_by_number_and_copies_are_ignored(tmp_path):
         Image.read(tmp_path / "study")
 
 
+def test_each_slice_has_its_own_rescale_slope(tmp_path):
+    tags = pydicom.dcmread(file := write_dicom(IMAGE, tmp_path) / "1-996.dcm")
+    tags.RescaleSlope, tags.RescaleIntercept = 0.25, -3
+    tags.save_as(file)
+    expected = array(IMAGE).astype(np.int16).astype(float)
+    expected[3] = 0.25 * expected[3] - 3
+    np.testing.assert_array_equal(Image.read(tmp_path).values, expected)
+
+
 @pytest.mark.parametrize("kept", [0, 140, 400, 1200])
 def test_a_cut_end_slice_is_never_dropped_in_silence(tmp_path, kept):
     file = write_dicom(IMAGE, tmp_path) / "1-999.dcm"

@@ -1,6 +1,6 @@
 """A DICOM series as one volume. ITK decodes each file; which files belong, and where they lie, is decided here.
 
-ITK's own series reader spaces slices evenly and squarely, whatever their headers say. No patient tag is ever read.
+ITK's own series reader would space slices evenly and squarely, whatever their headers say. No patient tag is ever read.
 """
 
 import collections
@@ -21,7 +21,7 @@ _MOST_IN_A_LOCALISER = 3
 _TOLERANCE = 0.05  # of a voxel
 _NOT_SCANS = ("SEG", "RTSTRUCT", "RTDOSE", "SR", "PR", "KO")
 _TIMES = ("FrameTime", "FrameTimeVector", "TimeSlotVector", "TimeSliceVector", "AngularViewVector")
-_TAGS = [
+_NAMES = [
     *(
         "SOPInstanceUID",
         "SeriesInstanceUID",
@@ -33,8 +33,9 @@ _TAGS = [
         "NumberOfFrames",
     ),
     *("ImagePositionPatient", "ImageOrientationPatient", "PerFrameFunctionalGroupsSequence"),
-    *("SpacingBetweenSlices", *_TIMES),
+    *("PixelSpacing", "SpacingBetweenSlices", *_TIMES),
 ]
+_TAGS = [pydicom.tag.Tag(name) for name in _NAMES]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class _File:
     number: str
     kind: str  # the modality, or MOSAIC
     size: tuple[int, int, int]
+    in_plane: tuple[float, ...]  # the directions of rows and columns, and the pixel's sides
     normal: tuple[float, ...]
     positions: np.ndarray  # (frame, 3), in RAS
     evenly_spaced: bool  # the header says so, in place of a position for each frame, as in nuclear medicine
@@ -60,13 +62,16 @@ def read(path: Path, vectors: bool = False, number: str | None = None) -> Volume
         raise InputError(f"{path}: DICOM, where a displacement field is needed")
     files = _series(path, number)
     check_size((*files[0].size[:2], sum(file.size[2] for file in files)), str(path))
-    slices = [itk.read(file.path) for file in files]
-    affine, positions = slices[0].affine.copy(), np.concatenate([file.positions for file in files])
-    pixel_mm = np.linalg.norm(affine[:3, :2], axis=0).min()
-    axes = np.stack([part.affine[:3, :2] for part in slices])
-    if len({part.array.shape[2:] for part in slices}) > 1 or np.ptp(axes, axis=0).max() > 1e-3 * pixel_mm:
+    shapes = np.array([[*file.size[:2], *file.in_plane] for file in files])
+    if not np.allclose(shapes, shapes[0], rtol=0, atol=1e-3):
         raise InputError(f"{path}: its slices differ in size or direction")
-    array = np.concatenate([part.array for part in slices], 1)
+    first = itk.read(files[0].path)
+    if len(files) > 1 and all(file.size[2] == 1 for file in files):
+        array = itk.read_slices([file.path for file in files])
+    else:
+        array = np.concatenate([first.array, *(itk.read(file.path).array for file in files[1:])], 1)
+    affine, positions = first.affine.copy(), np.concatenate([file.positions for file in files])
+    pixel_mm = np.linalg.norm(affine[:3, :2], axis=0).min()
     if array.shape[1] > 1 and not (len(files) == 1 and len(positions) <= 1 and files[0].evenly_spaced):
         if len(positions) != array.shape[1]:
             raise InputError(f"{path}: its frames have no positions, so they may be times and not slices")
@@ -107,7 +112,7 @@ def _series(path: Path, number: str | None) -> list[_File]:
 def _stack(files: list[_File]) -> list[_File]:
     """In order of position, and without a localiser that was filed in the same series."""
     normal = np.array(collections.Counter(file.normal for file in files).most_common(1)[0][0])
-    stack = [file for file in files if np.allclose(file.normal, normal, atol=0.05)]
+    stack = [file for file in files if math.dist(file.normal, normal) < 0.08]
     kept = stack if len(files) - len(stack) <= _MOST_IN_A_LOCALISER < len(stack) else files
     return sorted(kept, key=lambda file: float(file.positions[:1].sum(0) @ normal))
 
@@ -131,12 +136,23 @@ def _header(path: Path) -> tuple[str, _File] | None:
             [part.ImagePositionPatient for part in frames or [tags] if part.get("ImagePositionPatient")], float
         )
         across, down = np.array(tags.get("ImageOrientationPatient") or [1, 0, 0, 0, 1, 0], float).reshape(2, 3)
+        sides = np.array(tags.get("PixelSpacing") or [1, 1], float).reshape(2)
         size = int(tags.Columns), int(tags.Rows), int(tags.get("NumberOfFrames") or 1)
         kind = "MOSAIC" if "MOSAIC" in (tags.get("ImageType") or ()) else str(tags.get("Modality", ""))
         normal = tuple((np.cross(across, down) @ FLIP_LPS[:3, :3]).round(2).tolist())
         series, number = str(tags.get("SeriesInstanceUID", "")), str(tags.get("SeriesNumber") or 0)
         even = bool(tags.get("SpacingBetweenSlices")) and not any(name in tags for name in _TIMES)
-        file = _File(path, series, number, kind, size, normal, positions.reshape(-1, 3) @ FLIP_LPS[:3, :3], even)
+        file = _File(
+            path,
+            series,
+            number,
+            kind,
+            size,
+            (*across, *down, *sides),
+            normal,
+            positions.reshape(-1, 3) @ FLIP_LPS[:3, :3],
+            even,
+        )
     except Exception as error:  # pydicom raises a dozen kinds on damaged files; a slice must not be dropped in silence
         if not pydicom.misc.is_dicom(path) and path.suffix.lower() not in (".dcm", ".ima"):
             return None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
@@ -172,6 +173,7 @@ def reading(source: FilePath) -> Iterator[Path]:
         ValueError,
         RuntimeError,
         zlib.error,
+        isal_zlib.error,
         ImageFileError,
         HeaderDataError,
     ) as error:

@@ -54,6 +54,15 @@ def read(path: Path, vectors: bool = False) -> Volume:
     return segments.merged(_volume(reader.Execute(), name), header, name)
 
 
+def read_slices(paths: list[Path]) -> np.ndarray:
+    """DICOM slices as (1, slice, row, column). In float32, as each may have a rescale slope of its own."""
+    reader = sitk.ImageSeriesReader()
+    reader.SetFileNames(list(map(str, paths)))
+    reader.SetImageIO("GDCMImageIO")
+    reader.SetOutputPixelType(sitk.sitkFloat32)
+    return sitk.GetArrayFromImage(reader.Execute())[None]
+
+
 def series(source: Path | sitk.Image, name: str) -> list[Volume]:
     """The volumes of a 4-D image, or of a sequence that 3D Slicer saved; none for any other image."""
     header: Any = _opened(source) if isinstance(source, Path) else source

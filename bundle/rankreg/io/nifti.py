@@ -63,7 +63,11 @@ def _placement(image: Any, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
 
 
 def read(path: Path, vectors: bool = False) -> Volume:
-    return from_nibabel(nibabel.load(path, mmap=False), str(path), vectors)
+    image: Any = nibabel.load(path, mmap=False)
+    if path.suffix.lower() != ".gz" or not isinstance(image, nibabel.Nifti1Image):
+        return from_nibabel(image, str(path), vectors)
+    with igzip.open(path) as file:  # about twice as fast as the zlib that nibabel would use
+        return from_nibabel(type(image).from_stream(file), str(path), vectors)
 
 
 def series(source: Any, name: str) -> list[Volume]:

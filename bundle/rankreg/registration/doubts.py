@@ -48,7 +48,9 @@ def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> np.ndarray:
     scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
     early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
     ceiling = math.prod(_signal_share(scan, judged_spacing(fixed.grid, moving.grid)) ** 0.5 for scan in (fixed, moving))
-    return np.clip([fit.correlation(signed) / max(ceiling, _LOWEST_CEILING), math.log(early), late], [0, -1, 0.7], [1.1, 1, 1.3])
+    return np.clip(
+        [fit.correlation(signed) / max(ceiling, _LOWEST_CEILING), math.log(early), late], [0, -1, 0.7], [1.1, 1, 1.3]
+    )
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
