@@ -15,7 +15,7 @@ import rankreg
 import SimpleITK as sitk
 from rankreg import Image, InputError, LabelMap, Transform
 from rankreg.io.folders import list_cases
-from support import SHARED, array, itk_phantom, needs_shared, with_values, write, write_dicom
+from support import SHARED, array, itk_phantom, needs_shared, read_dicom_seg, with_values, write, write_dicom
 
 IMAGE, LABELS = itk_phantom(0, (8, 20, 24))
 FORMATS = SHARED / "formats"
@@ -96,6 +96,20 @@ def test_real_samples_are_read_right_or_refused_by_name():
     assert image.grid.upright().matches(labels.grid.upright())
     liver = Transform.linear(image.grid, labels.grid).warp(labels).array == 5
     assert 30 < image.values[liver].median() < 150  # Hounsfield units
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name", ["totalseg/example_ct_dicom", "dicom2nifti/ge", "dicom2nifti/siemens", "dicom2nifti/philips_enhanced"]
+)
+def test_a_dicom_seg_of_an_anonymised_series_lies_in_the_right_place(tmp_path, name):
+    image = Image.read(FORMATS / name)
+    labels = (image.values > image.values.mean()).numpy() * (1 + np.arange(len(image.values)) % 2)[:, None, None]
+    LabelMap.from_array(labels, image.grid).save(tmp_path / "labels.dcm", FORMATS / name)
+    image.save(tmp_path / "grid.nrrd")
+    np.testing.assert_array_equal(
+        read_dicom_seg(tmp_path / "labels.dcm", sitk.ReadImage(tmp_path / "grid.nrrd")), labels
+    )
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.seg.nrrd", "series/1-999.dcm"])

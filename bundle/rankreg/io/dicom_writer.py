@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from rankreg.errors import InputError, needed
 from rankreg.io.atomic import replacing
@@ -42,6 +42,7 @@ _STALE = (
     "LargestImagePixelValue",
     "ReferencedImageSequence",
 )
+_SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 _SERIES_NUMBER = 9000
 
 
@@ -60,15 +61,27 @@ def write_segmentation(path: Path, labels: Volume, files: Sequence[Path]) -> Non
     numbers = np.searchsorted([0, *labels.names], labels.array[0]).astype(np.min_scalar_type(len(segments)))
     with warnings.catch_warnings(action="ignore"):  # the libraries' warnings would quote patient tags
         try:
+            sources = _headers(files)
+            for source in sources:
+                _complete_geometry(source, float(np.linalg.norm(labels.affine[:3, 2])))
             segmentation = highdicom.seg.Segmentation(
-                _headers(files), numbers, "BINARY", segments, generate_uid(), _SERIES_NUMBER, generate_uid(), 1,
+                sources, numbers, "BINARY", segments, generate_uid(), _SERIES_NUMBER, generate_uid(), 1,
                 "rankreg", "rankreg", version, "0", series_description="rankreg segmentation (research only)",
                 specific_character_set="ISO_IR 192",
             )  # fmt: skip
-        except (AttributeError, ValueError, TypeError) as error:
+        except (AttributeError, KeyError, ValueError, TypeError) as error:
             raise InputError(f"{files[0].parent}: its headers lack what a DICOM SEG must refer to") from error
         with replacing(path) as partial:
             segmentation.save_as(partial)
+
+
+def _complete_geometry(header: Any, slice_mm: float) -> None:
+    """highdicom wants a thickness, and wants what all frames have in common to be stated once."""
+    header.SliceThickness = header.get("SliceThickness") or f"{slice_mm:.6g}"
+    if "PerFrameFunctionalGroupsSequence" in header:
+        shared, first = header.SharedFunctionalGroupsSequence[0], header.PerFrameFunctionalGroupsSequence[0]
+        for name in ("PixelMeasuresSequence", "PlaneOrientationSequence"):
+            setattr(shared, name, shared.get(name) or first.get(name))
 
 
 def write_resampled(folder: Path, values: np.ndarray, onto: Sequence[Path], source: Sequence[Path]) -> None:
@@ -110,9 +123,18 @@ def _derived(originals: Sequence[Any], place: Any) -> Any:
 
 
 def _headers(files: Sequence[Path]) -> list[Any]:
+    """Anonymisers remove tags that a derived object must repeat. Identifiers are then made from the images' own."""
     headers = [pydicom.dcmread(file, stop_before_pixels=True, force=True) for file in files]
-    for header in headers:
+    origin = f"{headers[0].get('SeriesInstanceUID')} {headers[0].get('ImagePositionPatient')}"
+    for number, header in enumerate(headers):
         header.decode()
-        for name in (name for name in _MAY_BE_EMPTY if name not in header):  # anonymisers remove them
-            setattr(header, name, "")
+        meta, kind = header.file_meta, CTImageStorage if header.get("Modality") == "CT" else MRImageStorage
+        stand_ins = {
+            **dict.fromkeys(_MAY_BE_EMPTY, ""),
+            **{name: generate_uid(entropy_srcs=[origin, name]) for name in _SHARED_UIDS},
+            "SOPClassUID": meta.get("MediaStorageSOPClassUID") or kind,
+            "SOPInstanceUID": meta.get("MediaStorageSOPInstanceUID")
+            or generate_uid(entropy_srcs=[origin, str(number)]),
+        }
+        header.update({name: value for name, value in stand_ins.items() if not header.get(name)})
     return headers
