@@ -26,9 +26,18 @@ def test_likelihood_and_posterior_are_equations_5_and_10(members):
     joint = prior[:, None, None, None] * (consistency * weights).prod(1)
     model = MvMMLoss(prior=[5, 2, 3], floor=0)
     anatomy = torch.from_numpy(np.concatenate([consistency, weights], 2)).float()
-    loss = model(anatomy, torch.zeros(members - 1, 3, 4, 5, 6), torch.ones(1, 1, 4, 5, 6))
+    loss = model(anatomy, torch.zeros(members, 3, 4, 5, 6), torch.ones(1, 1, 4, 5, 6))
     assert float(loss) == pytest.approx(-np.log(joint.sum(1)).mean() / members, rel=1e-5)
     np.testing.assert_allclose(model.posterior(torch.from_numpy(consistency * weights)), joint / joint.sum(1), 1e-5)
+
+
+def test_movers_cannot_outvote_the_fixed_member_by_erasing_their_labels():
+    model = MvMMLoss("mask", 0.3)
+    fixed, erased = (model.describe(VALUES, shares) for shares in (SHARES, LABELS.one_hot(np.array([0, 9, 9, 9, 9]))))
+    erased[:, 0], erased[:, 5:] = 1, 1
+    scattered = [fixed.roll(shift, axis) for shift in (-1, 1) for axis in (3, 4)]
+    still = torch.zeros(4, 3, 14, 20, 20), torch.ones_like(VALUES)
+    assert model(torch.stack([fixed, *scattered], 1), *still) < model(torch.stack([fixed, *[erased] * 4], 1), *still)
 
 
 def test_a_hundred_members_do_not_underflow():

@@ -60,5 +60,8 @@ class MvMMLoss(LabelLoss):
     def forward(self, anatomy: Tensor, field: Tensor, counts: Tensor) -> Tensor:
         consistency, appearance = anatomy.chunk(2, 2)
         terms = warp_group(consistency, field) * warp_group(appearance, field.detach())
+        if 1 < (movers := len(field) // len(anatomy)) < anatomy.shape[1]:
+            # A fixed member counts once for each mover. Or they could outvote it, and agree by erasing every structure.
+            terms = torch.cat([terms[:, :1].expand(-1, movers - 1, -1, -1, -1, -1), terms], 1)
         likelihood = self.log_joint(terms).logsumexp(1, keepdim=True)
-        return -(likelihood * counts / counts.sum((2, 3, 4), keepdim=True)).sum() / anatomy.shape[:2].numel()
+        return -(likelihood * counts / counts.sum((2, 3, 4), keepdim=True)).sum() / terms.shape[:2].numel()
