@@ -32,12 +32,15 @@ def test_likelihood_and_posterior_are_equations_5_and_10(members):
 
 
 def test_movers_cannot_outvote_the_fixed_member_by_erasing_their_labels():
-    model = MvMMLoss("mask", 0.3)
-    fixed, erased = (model.describe(VALUES, shares) for shares in (SHARES, LABELS.one_hot(np.array([0, 9, 9, 9, 9]))))
-    erased[:, 0], erased[:, 5:] = 1, 1
-    scattered = [fixed.roll(shift, axis) for shift in (-1, 1) for axis in (3, 4)]
-    still = torch.zeros(4, 3, 14, 20, 20), torch.ones_like(VALUES)
-    assert model(torch.stack([fixed, *scattered], 1), *still) < model(torch.stack([fixed, *[erased] * 4], 1), *still)
+    def loss(*starts):
+        """Each member has a bar of ten voxels, or none."""
+        bars = torch.stack([(abs(torch.arange(40) - start - 4.5) < 5).float() for start in starts]).view(
+            1, 5, 1, 1, 1, 40
+        )
+        anatomy = torch.cat([1 - bars, bars, *[torch.ones_like(bars)] * 2], 2)
+        return MvMMLoss()(anatomy, torch.zeros(4, 3, 1, 1, 40), torch.ones(1, 1, 1, 1, 40))
+
+    assert loss(15, 12, 13, 17, 18) < loss(15, 99, 99, 99, 99)
 
 
 def test_a_hundred_members_do_not_underflow():

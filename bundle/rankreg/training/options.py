@@ -53,7 +53,8 @@ def typed_path(name: str, value: Any) -> Path | None:
     """The path in an option. MONAI's command reads values as Python, which makes 12 of `1_2` and `a` of `a#b`."""
     if isinstance(value, bool):
         raise InputError(f"--{name} needs a path")
-    return None if value is None else Path(_typed_options().get(name, str(value))).expanduser()
+    typed = _typed_options().get(name, "")  # a study's own runs have other paths than its command line
+    return None if value is None else Path(typed if DefaultParseValue(typed) == value else str(value)).expanduser()
 
 
 def flag(name: str, value: Any) -> bool:
