@@ -72,6 +72,7 @@ def _configs(network: RegistrationNet, record: dict[str, Any]) -> dict[str, Any]
     train["cohort"] |= {"shape": settings["shape"], "spacing_mm": settings["spacing_mm"]}
     train |= definition | {"slices": "slices" in network.traits, "members": record["settings"].get("members", 2)}
     del inference["finished_run"]
+    inference["handlers"].append("@loader")
     for part in metadata["network_data_format"].values():
         next(iter(part.values()))["spatial_shape"] = settings["shape"]
     metadata |= {
