@@ -136,5 +136,6 @@ def _headers(files: Sequence[Path]) -> list[Any]:
             "SOPInstanceUID": meta.get("MediaStorageSOPInstanceUID")
             or generate_uid(entropy_srcs=[origin, str(number)]),
         }
-        header.update({name: value for name, value in stand_ins.items() if not header.get(name)})
+        for name, value in stand_ins.items():
+            setattr(header, name, header.get(name) or value)
     return headers

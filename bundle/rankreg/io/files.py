@@ -22,6 +22,7 @@ from rankreg.io.volume import Volume, check_axes, check_size
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 IMAGE_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".mha")
 MATRIX_SUFFIXES = (".tfm", ".mat", ".txt")
+_INFLATE_ERROR: Any = isal_zlib.error  # its stub declares an instance, not a class
 FilePath = str | os.PathLike[str]
 
 
@@ -173,7 +174,7 @@ def reading(source: FilePath) -> Iterator[Path]:
         ValueError,
         RuntimeError,
         zlib.error,
-        isal_zlib.error,
+        _INFLATE_ERROR,
         ImageFileError,
         HeaderDataError,
     ) as error:

@@ -25,7 +25,8 @@ def group_page(template: Scan, scans: Sequence[Scan], solutions: Sequence[Soluti
         for title, mean in (("Before", before), ("After", template))
     ]
     progress = np.array([member["correlation_by_round"] for member in members])
-    target, pictures, rows = planes[0].cut(template.values, template.grid), [], []
+    target, rows = planes[0].cut(template.values, template.grid), []
+    pictures: list[list[str]] = []
     for n in np.argsort(progress[:, -1], kind="stable").tolist():
         rows.append(
             [names[n], *progress[n, [0, -1]].tolist(), "{min:.2f} to {max:.2f}".format(**members[n]["jacobian"])]
