@@ -30,7 +30,8 @@ def client(tmp_path):
     options = f"--app label_app --studies studies --host 127.0.0.1 --port {port} --conf labels organ,wall,cavity,small"
     server = subprocess.Popen([sys.executable, "-m", "monailabel.main", "start_server", *options.split()], cwd=tmp_path)
     try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client:
+        fresh = httpx.Limits(max_keepalive_connections=0)  # the server drops its connection after an error
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False, limits=fresh) as client:
             for _ in range(600):
                 assert server.poll() is None
                 with socket.socket() as probe:
