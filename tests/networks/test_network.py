@@ -6,6 +6,7 @@ import torch
 from rankreg import InputError
 from rankreg.losses import LocalCorrelationLoss, LowRankLoss, MINDLoss, MSELoss, MutualInformationLoss, RegistrationLoss
 from rankreg.networks import RegistrationNet
+from rankreg.networks.blocks import Conv, mixed_precision
 from rankreg.networks.checkpoint import load_network
 
 
@@ -41,6 +42,21 @@ def test_a_training_step_stays_on_its_device(similarity):
     network, image = RegistrationNet((12, 16, 20), 1.0).to("meta"), torch.empty(2, 2, 12, 16, 20, device="meta")
     RegistrationLoss(similarity(), 1.0)(network(image, stages=True), {"image": image, "inside": image}).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(2, 3, 3), (2, 7, 4), (3, 1, 4), (4, 7, 1), (3, 3, 3), (5, 4, 9)])
+def test_thin_volumes_get_true_gradients_in_mixed_precision(shape, stride):
+    torch.manual_seed(0)
+    conv, volume = Conv(48, 48, False, stride=stride), torch.randn(2, 48, *shape)
+    conv, volume = conv.to(memory_format=torch.channels_last_3d), volume.to(memory_format=torch.channels_last_3d)
+    [expected] = torch.autograd.grad(conv(volume).square().sum(), conv.weight)
+    for _ in range(3):
+        torch.full((60_000,), 1e30)  # a kernel that reads memory it has not written finds this
+        with mixed_precision(volume, training=True):
+            result = conv(volume)
+        [found] = torch.autograd.grad(result.float().square().sum(), conv.weight)
+        assert (found - expected).abs().max() < 0.05 * expected.abs().max()
 
 
 def test_a_checkpoint_carries_its_settings(tmp_path):

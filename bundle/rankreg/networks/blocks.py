@@ -18,6 +18,10 @@ class Conv(nn.Conv3d):
             # For one small volume torch would choose a kernel that is several times slower.
             padding = [size // 2 for size in self.kernel_size]
             return torch.mkldnn_convolution(volume, self.weight, self.bias, padding, self.stride, self.dilation, 1)
+        if volume.is_cpu and any(side < size for side, size in zip(volume.shape[2:], self.kernel_size, strict=True)):
+            # In bfloat16, oneDNN gives wrong weight gradients for a volume that is thinner than the kernel.
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(volume.to(self.weight.dtype))
         return super().forward(volume)
 
 
