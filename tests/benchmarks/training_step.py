@@ -1,12 +1,10 @@
 """One training step of the bundle, beside the same job built from MONAI's stock LocalNet, Warp and losses.
 
-Usage: python -m tests.benchmarks.training_step DATA_FOLDER
+Usage: python -m tests.benchmarks.training_step DATA_FOLDER   (on a CUDA GPU, if there is one)
 
 The stock network is as wide and as deep as one of the bundle's dense stages, and gets batches that are already loaded.
 """
 
-import functools
-import statistics
 import sys
 import time
 
@@ -19,36 +17,42 @@ from monai.networks.nets import LocalNet
 from tests.support import ROOT
 
 
-def milliseconds(action, runs=12):
-    times = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times[2:])
+def milliseconds(action, seconds=3):
+    """The mean, after warming up. Reading the last result waits for a GPU."""
+    action(), float(action().sum())
+    began, runs = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
+        result, runs = action(), runs + 1
+    float(result.sum())
+    return 1000 * (time.perf_counter() - began) / runs
 
 
-def step(network, loss, batch):
-    predict = functools.partial(network, stages=True) if hasattr(network, "dense") else network
-    optimizer = torch.optim.Adam(network.parameters(), 1e-4, foreach=True)
+def bundle_step(folder, **options):
+    config = ConfigParser.load_config_file(ROOT / "configs/train.json") | {"dataset_dir": folder, **options}
+    trainer = ConfigParser(config).get_parsed_content("train#trainer")
+    batches = iter(trainer.data_loader)
+    return lambda: trainer._iteration(trainer, next(batches))["loss"], lambda: next(batches)["image"]
 
-    def run():
+
+def stock_step(image):
+    network, warp = LocalNet(3, 2, 16, (0, 1, 2), "zeros", out_channels=3).to(image.device), Warp()
+    optimizer = torch.optim.Adam(network.parameters(), 1e-4, fused=True)
+
+    def step():
         optimizer.zero_grad()
-        loss(predict(batch["image"]), batch).backward()
+        field, (fixed, moving) = network(image), image.split(1, 1)
+        loss = torch.nn.functional.mse_loss(warp(moving, field), fixed) + BendingEnergyLoss()(field)
+        loss.backward()
         optimizer.step()
+        return loss.detach()
 
-    return run
-
-
-def stock_loss(field, batch):
-    fixed, moving = batch["image"].split(1, 1)
-    return torch.nn.functional.mse_loss(Warp()(moving, field), fixed) + BendingEnergyLoss()(field)
+    return step
 
 
 if __name__ == "__main__":
-    config = ConfigParser(ConfigParser.load_config_file(ROOT / "configs/train.json") | {"dataset_dir": sys.argv[1]})
-    batches = iter(config.get_parsed_content("train#dataloader"))
-    loading = milliseconds(lambda: next(batches))
-    ours = loading + milliseconds(step(*map(config.get_parsed_content, ("network_def", "loss")), next(batches)))
-    stock = milliseconds(step(LocalNet(3, 2, 16, (0, 1, 2), "zeros", out_channels=3), stock_loss, next(batches)))
-    print(f"rankreg {ours:.0f} ms ({loading / ours:.0%} loading), MONAI {stock:.0f} ms: {stock / ours:.1f}× as fast")
+    step, load = bundle_step(sys.argv[1])
+    ours, loading = milliseconds(step), milliseconds(load)
+    stock = milliseconds(stock_step(load().cuda() if torch.cuda.is_available() else load()))
+    print(f"rankreg {ours:.1f} ms ({loading:.1f} loading), MONAI {stock:.1f} ms: {stock / ours:.1f}× as fast")
+    if torch.cuda.is_available():
+        print(f"with no CUDA graph: {milliseconds(bundle_step(sys.argv[1], cuda_graph=False)[0]):.1f} ms")

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from rankreg.ops import filters
+from rankreg.ops.constants import voxel_indices
 from rankreg.ops.correlation import LocalCorrelation
 from rankreg.ops.regularity import bending_energy, smallest_jacobian
-from rankreg.ops.sampling import sample, voxel_indices
+from rankreg.ops.sampling import sample
 from scipy import ndimage
 
 RANDOM = torch.Generator().manual_seed(0)

@@ -13,7 +13,8 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import background_of
 from rankreg.geometry.inversion import fitted_to_round_trip, invert
 from rankreg.io import files
-from rankreg.ops.sampling import positions, sample, voxel_indices
+from rankreg.ops.constants import voxel_indices
+from rankreg.ops.sampling import positions, sample
 
 _POINT_STEPS = 5
 Warpable = TypeVar("Warpable", Image, LabelMap)

@@ -10,6 +10,7 @@ from rankreg.errors import InputError
 from rankreg.losses.similarity import Ascent, Similarity, as_volume
 
 _EPSILON = 1e-12  # under the root, so that the norm's gradient is finite at zero
+_ROUNDING = 1e-6  # of the largest singular value
 
 
 class LowRankLoss(Similarity):
@@ -47,8 +48,12 @@ class LowRankLoss(Similarity):
     def extra_repr(self) -> str:
         return f"rank={self.rank}, axis={self.axis}"
 
-    def against(self, fixed: Tensor) -> Callable[[Tensor], Tensor]:
-        bases = self._bases(fixed)
+    def analyse(self, fixed: Tensor) -> list[Tensor]:
+        """Uᵣ and Vᵣ, for each axis that is sliced."""
+        return [part for axis in self._axes(fixed) for part in self._vectors(fixed.detach().movedim(2 + axis, 2))]
+
+    def against(self, fixed: Tensor, *vectors: Tensor) -> Callable[[Tensor], Tensor]:
+        bases = self._bases(fixed, vectors)
 
         def loss(warped: Tensor) -> Tensor:
             # Uᵣᵀ F Vᵣ is Σᵣ, so projecting the difference gives Eq. 4 with less rounding.
@@ -76,21 +81,38 @@ class LowRankLoss(Similarity):
             raise InputError(f"rank {self.rank} removes nothing from slices of {size}; choose one below {side}")
         return self.rank if isinstance(self.rank, int) else max(1, min(round(self.rank * side), side - 1))
 
-    def _bases(self, fixed: Tensor) -> list["_Basis"]:
+    def _axes(self, fixed: Tensor) -> list[int]:
         flat = [axis for axis in range(3) if fixed.shape[2 + axis] == 1]
-        chosen = [0, 1, 2] if self.axis == "all" else [int(self.axis)]
-        return [self._basis(fixed, axis) for axis in flat[:1] or chosen]
+        return flat[:1] or ([0, 1, 2] if self.axis == "all" else [int(self.axis)])
 
-    def _basis(self, fixed: Tensor, axis: int) -> "_Basis":
-        slices = fixed.detach().movedim(2 + axis, 2)
+    def _bases(self, fixed: Tensor, vectors: Sequence[Tensor] = ()) -> list["_Basis"]:
+        vectors = vectors or self.analyse(fixed)
+        return list(map(_Basis, self._axes(fixed), vectors[::2], vectors[1::2]))
+
+    def _vectors(self, slices: Tensor) -> tuple[Tensor, Tensor]:
         rank = self.rank_for(slices.shape[3:])
-        left, values, right = torch.linalg.svd(slices, full_matrices=False)
+        left, values, right = singular(slices)
         if rank is not None:
-            return _Basis(axis, left[..., :rank], right.mT[..., :rank])
+            return left[..., :rank], right[..., :rank]
         ratio = min(slices.shape[3:]) / max(slices.shape[3:])
         threshold = (0.56 * ratio**3 - 0.95 * ratio**2 + 1.82 * ratio + 1.43) * values.median(-1, keepdim=True).values
         kept = (values >= torch.minimum(threshold, values[..., :1]))[..., None, :]
-        return _Basis(axis, left * kept, right.mT * kept)
+        return left * kept, right * kept
+
+
+def singular(slices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """U, Σ and V, up to the signs of their columns, which the loss ignores.
+
+    A GPU would take the SVDs one slice at a time; it takes eigenvectors in a batch. Squaring needs float64. Where a
+    slice has too few components, as a blank one has, the further vectors on its longer side are zero.
+    """
+    if slices.shape[-2] < slices.shape[-1]:
+        return singular(slices.mT)[::-1]
+    precise = slices.double()
+    squares, right = (part.flip(-1) for part in torch.linalg.eigh(precise.mT @ precise))
+    values = squares.clamp_min(0).sqrt()
+    left = precise @ right * torch.where(values > _ROUNDING * values[..., :1], 1 / values, 0)[..., None, :]
+    return left.to(slices.dtype), values.to(slices.dtype), right.to(slices.dtype)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a registration network minimises."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +44,7 @@ class RegistrationLoss(nn.Module):
         labels = f", label_weight={self.label_weight}" if self.label_loss else ""
         return f"bending_weight={self.bending_weight}, contrast_sigma_vox={self.contrast_sigma_vox}{labels}"
 
-    def forward(self, fields: Sequence[Tensor], batch: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, fields: Sequence[Tensor], batch: Mapping[str, Any]) -> Tensor:
         """`batch` holds "image", a channel for each member; "inside", 1 where each has voxels; and maybe "anatomy".
 
         `fields` are those after each stage, for all members or for all but the first, which is then the fixed one. The
@@ -54,23 +55,33 @@ class RegistrationLoss(nn.Module):
         counts = inside.amax(1, keepdim=True) if implicit else inside[:, :1]
         terms = []
         if self.similarity is not None:
-            terms.append(self._dissimilarity(self.similarity, image, counts, fields[-1]))
+            terms.append(self._dissimilarity(self.similarity, batch, counts, fields[-1]))
         if (label_loss := self.label_loss) is not None:
             terms.append(lambda field: self.label_weight * label_loss(batch["anatomy"], field, counts))
         *earlier, last = (sum(term(field) for term in terms) for field in fields)
         return last + _EARLIER_WEIGHT * sum(earlier) + self.bending_weight * bending_energy(fields[-1])
 
+    def analysed(self, batch: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A batch whose first member is fixed, with that member's analysis. `forward` then never waits for a GPU."""
+        if self.similarity is None:
+            return batch
+        fixed = self._compared(batch["image"][:, :1]).repeat_interleave(batch["image"].shape[1] - 1, 0)
+        return {**batch, "analysis": self.similarity.analyse(self.similarity.describe(fixed))}
+
+    def _compared(self, image: Tensor) -> Tensor:
+        sigma_vox = self.contrast_sigma_vox
+        return levelled(image, (sigma_vox,) * 3, _FLAT) * _SPREAD + 0.5 if sigma_vox else image
+
     def _dissimilarity(
-        self, loss: Similarity, image: Tensor, counts: Tensor, last: Tensor
+        self, loss: Similarity, batch: Mapping[str, Any], counts: Tensor, last: Tensor
     ) -> Callable[[Tensor], Tensor]:
-        if self.contrast_sigma_vox:
-            image = levelled(image, (self.contrast_sigma_vox,) * 3, _FLAT) * _SPREAD + 0.5
+        image = self._compared(batch["image"])
         members = len(last) // len(image)
         moving, counts = image[:, -members:].flatten(0, 1)[:, None].contiguous(), counts.repeat_interleave(members, 0)
         if members == image.shape[1]:
             fixed = group_mean(sample(moving, last.detach()), members)
         else:
             fixed = image[:, :1].repeat_interleave(members, 0)
-        against = loss.against(loss.describe(fixed))
+        against = loss.against(loss.describe(fixed), *batch.get("analysis", ()))
         # Where the fixed scan has no voxels, the two are made to agree. That works for any similarity.
         return lambda field: against(loss.describe(torch.lerp(fixed, sample(moving, field), counts)))

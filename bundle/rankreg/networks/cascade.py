@@ -10,6 +10,7 @@ from rankreg.errors import unknown
 from rankreg.networks.evidence import Evidence
 from rankreg.networks.global_net import GlobalNet
 from rankreg.networks.local_net import LocalNet
+from rankreg.ops.constants import per_axis
 from rankreg.ops.dispatch import is_recording
 from rankreg.ops.fields import group_mean, resize_field
 from rankreg.ops.sampling import compose, sample
@@ -88,4 +89,4 @@ class RegistrationNet(nn.Module):
         if 1 not in shape:
             return fields
         # A single plane does not move out of itself.
-        return [torch.stack([f[:, axis] * (side > 1) for axis, side in enumerate(shape)], 1) for f in fields]
+        return [field * per_axis((side > 1 for side in shape), field) for field in fields]

@@ -1,11 +1,11 @@
 """The affine stage, after the GlobalNet of Hu et al. (Med Image Anal 49, 2018)."""
 
-import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rankreg.networks.blocks import conv_block, mixed_precision, zeroed
 from rankreg.networks.evidence import evidence_channels
-from rankreg.ops.sampling import voxel_indices
+from rankreg.ops.constants import per_axis, voxel_indices
 
 
 class GlobalNet(nn.Module):
@@ -35,6 +35,6 @@ class GlobalNet(nn.Module):
 
 def _coordinates(volume: Tensor) -> Tensor:
     """(z, y, x, 1) of each voxel, from −1 to 1 across the grid, as (4, voxels)."""
-    index = voxel_indices(volume.shape[2:], volume)[0].flatten(1)
-    axes = [(2 * along + 1) / side - 1 for along, side in zip(index, volume.shape[2:], strict=True)]
-    return torch.stack([*axes, torch.ones_like(axes[0])])
+    sides = volume.shape[2:]
+    places = (2 * voxel_indices(sides, volume)[0] + 1) / per_axis(sides, volume) - 1
+    return functional.pad(places.flatten(1), (0, 0, 0, 1), value=1)

@@ -1,9 +1,9 @@
 """Displacement fields on grids of one extent, alone and in groups."""
 
-import torch
 from torch import Tensor
 
 from rankreg.ops import filters
+from rankreg.ops.constants import per_axis
 
 
 def resize_field(field: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -11,8 +11,7 @@ def resize_field(field: Tensor, shape: tuple[int, ...]) -> Tensor:
     old = tuple(field.shape[2:])
     if old == shape:
         return field
-    scaled = torch.stack([field[:, axis] * (shape[axis] / old[axis]) for axis in range(3)], 1)
-    return filters.resize(old, shape)(scaled)
+    return filters.resize(old, shape)(field * per_axis((shape[axis] / old[axis] for axis in range(3)), field))
 
 
 def group_mean(volumes: Tensor, members: int) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from rankreg.ops.constants import per_axis
 from rankreg.ops.dispatch import fused, helper, kernel, output, unravel
 from rankreg.ops.lanes import WIDTH, load, load_whole, minimum, splat, store, total
 
@@ -24,12 +25,13 @@ def bending_energy(field: Tensor, spacing: tuple[float, ...] = (1, 1, 1)) -> Ten
 
 
 def bending_energy_torch(field: Tensor, spacing: tuple[float, ...] = (1, 1, 1)) -> Tensor:
-    lengths = torch.stack([field[:, axis] * spacing[axis] for axis in range(3)], 1)
-    energy = field.new_zeros(())
-    for a, b in itertools.combinations_with_replacement(range(3), 2):
-        second = lengths.diff(dim=2 + a).diff(dim=2 + b) / (spacing[a] * spacing[b])
-        energy = energy + second.square().sum() * (1 if a == b else 2)
-    return energy / field[:, 0].numel()
+    lengths = field * per_axis(spacing, field)
+    slopes = [lengths.diff(dim=2 + axis) for axis in range(3)]
+    energy = sum(
+        slopes[a].diff(dim=2 + b).square().sum() * ((1 if a == b else 2) / (spacing[a] * spacing[b]) ** 2)
+        for a, b in itertools.combinations_with_replacement(range(3), 2)
+    )
+    return torch.as_tensor(energy) / field[:, 0].numel()
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """Trilinear sampling through a matrix and a displacement field.
 
-Volumes are (batch, channel, z, i). A field has three channels, in voxels, in that axis order. Output voxel p reads
+Volumes are (batch, channel, z, y, x). A field has three channels, in voxels, in that axis order. Output voxel p reads
 the source at `matrix @ (p + field(p))`. Beyond its edge the source repeats its border.
 """
 
@@ -13,6 +13,7 @@ from numba import prange
 from torch import Tensor
 from torch.nn import functional
 
+from rankreg.ops.constants import per_axis, voxel_indices
 from rankreg.ops.dispatch import fused, helper, kernel, output, tracked
 from rankreg.ops.lanes import (
     WIDTH,
@@ -76,18 +77,16 @@ def scatter(values: Tensor, field: Tensor, shape: Sequence[int]) -> Tensor:
     return source
 
 
-def voxel_indices(shape: Sequence[int], like: Tensor) -> Tensor:
-    """Each voxel's own index, as (1, 3, z, i)."""
-    axes = [torch.arange(size, dtype=like.dtype, device=like.device) for size in shape]
-    return torch.stack(torch.meshgrid(*axes, indexing="ij"))[None]
-
-
 def positions(field: Tensor | None, matrix: Tensor | None, shape: Sequence[int], like: Tensor) -> Tensor:
     """Where each output voxel reads the source, in the source's voxels."""
     points = voxel_indices(shape, like) if field is None else voxel_indices(shape, like) + field
     if matrix is None:
         return points
-    return (matrix[:, :3, :3] @ points.flatten(2) + matrix[:, :3, 3:]).unflatten(2, tuple(shape))
+    # A matrix product this thin is slow on a GPU, and TF32 would round it to a tenth of a voxel.
+    *columns, result = matrix[:, :3, :, None, None, None].unbind(2)
+    for column, along in zip(columns, points.split(1, 1), strict=True):
+        result = torch.addcmul(result, column, along)
+    return result
 
 
 def sample_torch(
@@ -100,16 +99,16 @@ def sample_torch(
     coverage: bool = False,
 ) -> Tensor:
     points = positions(field, matrix, _shape(field, shape), source)
-    batch = max(len(source), len(points))
-    axes = list(zip(points.expand(batch, -1, -1, -1, -1).unbind(1), source.shape[2:], strict=True))
-    unit = [((axis + 0.5).floor() if nearest else axis) * (2 / max(size - 1, 1)) - 1 for axis, size in axes]
-    mode = "nearest" if nearest else "bilinear"
-    source = source.expand(batch, -1, -1, -1, -1)
-    values = functional.grid_sample(source, torch.stack(unit[::-1], -1), mode, "border", align_corners=True)
+    batch, sizes = max(len(source), len(points)), [int(size) for size in source.shape[2:]]
+    centre = per_axis(((size - 1) / 2 for size in sizes), source)
+    unit = ((points + 0.5).floor() if nearest else points) - centre
+    unit = (unit * per_axis((2 / max(size - 1, 1) for size in sizes), source)).flip(1).movedim(1, -1)
+    source, unit = (tensor.expand(batch, -1, -1, -1, -1) for tensor in (source, unit))
+    values = functional.grid_sample(source, unit, "nearest" if nearest else "bilinear", "border", align_corners=True)
     if not coverage:
         return values
-    inside = torch.stack([(axis > -0.5) & (axis < size - 0.5) for axis, size in axes], 1).all(1, keepdim=True)
-    return torch.cat([values, inside.to(values.dtype)], 1)
+    inside = ((points - centre).abs() < per_axis((size / 2 for size in sizes), source)).all(1, keepdim=True)
+    return torch.cat([values, inside.to(values.dtype).expand(batch, -1, -1, -1, -1)], 1)
 
 
 def _shape(field: Tensor | None, shape: Sequence[int] | None) -> Sequence[int]:

@@ -12,7 +12,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from rankreg.ops.dispatch import fused, is_recording, kernel, output, tracked, unravel
+from rankreg.ops.constants import Constant
+from rankreg.ops.dispatch import fused, kernel, output, tracked, unravel
 from rankreg.ops.lanes import WIDTH, load, load_whole, splat, store
 
 _ROWS = 4  # rows filtered along x together; four sums in flight hide the latency of each
@@ -23,7 +24,7 @@ class Band:
 
     def __init__(self, matrix: np.ndarray) -> None:
         self.matrix = np.asarray(matrix, np.float32)
-        self.on = functools.cache(torch.from_numpy(self.matrix).to)
+        self.like = Constant(self.matrix).like
         self.packed = functools.cache(functools.partial(_packed, self.matrix))
 
     @functools.cached_property
@@ -44,12 +45,7 @@ class Separable:
         return _Filter.apply(volume, self) if tracked(volume) else self._run(volume)
 
     def torch_form(self, volume: Tensor) -> Tensor:
-        along_z, along_y, along_x = (
-            volume.new_tensor(band.matrix)
-            if is_recording()
-            else band.on(volume.device, volume.dtype)  # no stand-in is kept
-            for band in self.bands
-        )
+        along_z, along_y, along_x = (band.like(volume) for band in self.bands)
         volume = along_y @ volume @ along_x.T
         return (along_z @ volume.flatten(3)).unflatten(3, volume.shape[3:])
 

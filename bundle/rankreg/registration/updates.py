@@ -12,8 +12,9 @@ from torch.nn import functional
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.ops.constants import voxel_indices
 from rankreg.ops.descent import adam_step
-from rankreg.ops.sampling import compose, voxel_indices
+from rankreg.ops.sampling import compose
 from rankreg.registration.plan import Level
 
 _LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 from ignite.engine import Events
-from monai.engines import Evaluator, IterationEvents, SupervisedTrainer
+from monai.engines import Evaluator, SupervisedTrainer
 from monai.inferers import Inferer
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from rankreg.errors import InputError
+from rankreg.losses import RegistrationLoss
 from rankreg.metrics.overlap import dice
 from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.networks import RegistrationNet
 from rankreg.training import distributed
 from rankreg.training.options import flag
+from rankreg.training.replay import Replay
 from rankreg.workflows.register import Registration, register
 
 _DISTANCES = ("hausdorff_mm", "hd95_mm", "mean_surface_mm")
@@ -24,36 +26,53 @@ _GRADIENT_LIMIT = 2.0  # times the recent mean norm
 
 
 class Trainer(SupervisedTrainer):
-    """MONAI's trainer, run as one long epoch that a `Schedule` ends. The loss is given the whole batch."""
+    """MONAI's trainer, run as one long epoch that a `Schedule` ends. The loss is given the whole batch.
 
-    def __init__(self, handlers: Sequence[Any], max_epochs: int = 1, **arguments: Any) -> None:
+    With `cuda_graph`, a GPU replays each forward and backward pass as one graph. That needs a fixed member.
+    """
+
+    loss_function: RegistrationLoss
+
+    def __init__(self, handlers: Sequence[Any], max_epochs: int = 1, cuda_graph: bool = True, **arguments: Any) -> None:
         if max_epochs != 1:
             raise InputError("training is one long epoch; set its length with --steps or --max_minutes")
-        super().__init__(max_epochs=1, prepare_batch=_prepare, decollate=False, **arguments)
-        self.gradient_norm = torch.zeros((), device=self.state.device)  # a running mean
-        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._limit_gradient)
+        super().__init__(max_epochs=1, decollate=False, **arguments)
+        self.device = torch.device(arguments["device"])
+        self.gradient_norm = torch.zeros((), device=self.device)  # a running mean
+        self._parameters = list(self.network.parameters())
+        replays = flag("cuda_graph", cuda_graph) and self.device.type == "cuda"
+        implicit = isinstance(self.inferer, StagesInferer) and self.inferer.implicit
+        self._replay = Replay(self._differentiate, self.device) if replays and not implicit else None
         # A loss that does not suit the data should say so before anything is written.
         batch = default_collate([self.data_loader.dataset[0]])  # type: ignore[union-attr]
         self.loss_function([torch.zeros(batch["image"].shape[1] - 1, 3, *batch["image"].shape[2:])], batch)
-        self.loss_function.to(self.state.device)  # type: ignore[attr-defined]
+        self.loss_function.to(self.device)
+        self.network.train()
         for handler in handlers:  # MONAI would attach them before it sets the network and the optimiser
             handler.attach(self)
         self.logger.disabled = True  # the `Log` handler reports progress, and errors reach the caller
 
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Tensor]:
+        batch = {key: value.to(self.device) for key, value in batchdata.items()}
+        loss = self._replay(self.loss_function.analysed(batch)) if self._replay else self._differentiate(batch)
+        self._limit_gradient()
+        self.optimizer.step()
+        return {"loss": loss}
+
+    def _differentiate(self, batch: Mapping[str, Any]) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = self.loss_function(self.inferer(batch["image"], self.network), batch)
+        loss.backward()
+        return loss.detach()
+
     def _limit_gradient(self) -> None:
         """A limit that follows the gradient's own size suits any loss. It stays on the device, so nothing waits."""
-        parameters = list(self.network.parameters())
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         distributed.average(gradients)
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         usual = torch.where(self.gradient_norm > 0, self.gradient_norm, norm)
-        nn.utils.clip_grads_with_norm_(parameters, _GRADIENT_LIMIT * usual, norm, foreach=True)  # type: ignore[arg-type]
+        nn.utils.clip_grads_with_norm_(self._parameters, _GRADIENT_LIMIT * usual, norm, foreach=True)  # type: ignore[arg-type]
         self.gradient_norm = torch.lerp(usual, torch.minimum(norm, _GRADIENT_LIMIT * usual), 0.1)
-
-
-def _prepare(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[Tensor, dict[str, Tensor]]:
-    moved = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
-    return moved["image"], moved
 
 
 class StagesInferer(Inferer):

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.ops.sampling import voxel_indices
+from rankreg.ops.constants import voxel_indices
 
 # Centre (z, y, x), radii, intensity and label of each ellipsoid, in a body that spans −1 to 1. Later ones lie on top.
 _PARTS = (
