@@ -67,11 +67,11 @@ def features(shape, spacing):
     field = sitk.ReadImage("field.nii.gz")
     precise = sitk.Cast(field, sitk.sitkVectorFloat64)
     maps = [rankreg.LabelMap.read(each) for each in (truth, others[0][1])]
-    atlases = [Atlas(result.scans[1].values, result.scans[1].grid, maps[1], result.transform)] * 5
+    atlases = [Atlas(result.scans[1], maps[1], result.transform)] * 5
     warp = field_transform("field.nii.gz")
 
     def fused(rule):
-        return lambda: list(fuse(result.scans[0].values, result.scans[0].grid, atlases, maps[1].ids, RULES[rule]))
+        return lambda: list(fuse(result.scans[0], atlases, maps[1].ids, RULES[rule]))
 
     def itk_vote():
         sitk.LabelVoting([sitk.Resample(others[0][1], fixed, warp, sitk.sitkLabelLinear) for _ in atlases])

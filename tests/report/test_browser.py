@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import subprocess
-from urllib.parse import unquote
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+from urllib.request import url2pathname
 
 import pytest
 import rankreg
@@ -24,6 +26,7 @@ onload = () => {
     return [box.width / box.height, images[n].width / images[n].height, letters.map(t => t.textContent).join("")];
   });
   const facts = {pictures, text: document.body.innerText, charts: document.querySelectorAll(".chart").length,
+    links: [...document.links].map(link => [link.textContent, link.href]),
     foreign: document.querySelectorAll("img, link, [src]").length,
     overflow: document.documentElement.scrollWidth - innerWidth};
   document.body.textContent = "FACTS" + encodeURIComponent(JSON.stringify(facts)) + "END";
@@ -85,3 +88,14 @@ def test_the_other_reports(data, tmp_path, command, pictures):
     facts = rendered(tmp_path / "out/report.html")
     assert len(facts["pictures"]) == pictures
     assert command == "training" or HOSTILE in facts["text"]
+
+
+def test_a_cohorts_index_lists_the_worst_first_and_its_links_open(data, tmp_path):
+    rows = ["id,fixed,moving", "same,images/case03.nii.gz,images/case03.nii.gz"]
+    rows += [f"{HOSTILE},images/case03.nii.gz,images/case06.nii.gz", "lost,images/case03.nii.gz,images/gone.nii.gz"]
+    (data / "cases.csv").write_text("\n".join(rows))
+    assert main(["cohort", str(data / "cases.csv"), "--out", str(tmp_path / "out"), "--workers", "1"]) == 1
+    facts = rendered(tmp_path / "out/index.html")
+    assert facts["text"].index("lost") < facts["text"].index(HOSTILE) < facts["text"].index("same")
+    assert [text for text, _ in facts["links"]] == [HOSTILE, "same"]
+    assert all(Path(url2pathname(urlparse(address).path)).is_file() for _, address in facts["links"])

@@ -71,6 +71,20 @@ def test_zero_mean_shifts_give_the_unshifted_image_in_any_order(tmp_path):
     assert reverse.transforms[-1].field.equal(group.transforms[0].field)
 
 
+def test_a_bias_field_changes_little(tmp_path):
+    def agreement(gains):
+        ramp = np.linspace(-0.5, 0.5, SHAPE[2])
+        members = [
+            with_values(image, array(image) * gain**ramp) for (image, _), gain in zip(SUBJECTS, gains, strict=True)
+        ]
+        fields = [tmp_path / f"{n}.nii" for n in range(4)]
+        for transform, field in zip(rankreg.register_group(members).transforms, fields, strict=True):
+            transform.save(field)
+        return dice_between(fields, [labels for _, labels in SUBJECTS])
+
+    assert agreement([4, 0.25, 4, 1]) > agreement([1] * 4) - 0.01
+
+
 def test_member_to_member_transforms(tmp_path):
     group = rankreg.register_group([image for image, _ in SUBJECTS[:3]])
     assert itk_dice(as_itk(group.between(0, "image_002"), tmp_path), SUBJECTS[0][1], SUBJECTS[2][1]) > 0.75

@@ -12,6 +12,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.registration.scan import Scan
 
 _INTERPOLATION_SIGMA_VOX = 6**-0.5  # the mean blur of linear interpolation
 
@@ -19,8 +20,7 @@ _INTERPOLATION_SIGMA_VOX = 6**-0.5  # the mean blur of linear interpolation
 class Atlas(NamedTuple):
     """An atlas on its own grids, and the map from the target to it."""
 
-    values: Tensor  # (1, 1, z, y, x), in [0, 1]
-    grid: Grid
+    scan: Scan
     labels: LabelMap
     transform: Transform
 
@@ -33,8 +33,9 @@ class Ballot:
     grid: Grid
 
     @classmethod
-    def cast(cls, target: Tensor, grid: Grid, atlases: Sequence[Atlas], ids: np.ndarray) -> "Ballot":
-        images = torch.cat([atlas.transform.pull(atlas.values, atlas.grid, grid)[:, :1] for atlas in atlases])
+    def cast(cls, scan: Scan, atlases: Sequence[Atlas], ids: np.ndarray) -> "Ballot":
+        target, grid = scan.values, scan.grid
+        images = torch.cat([atlas.transform.pull(atlas.scan.values, atlas.scan.grid, grid)[:, :1] for atlas in atlases])
         shares = target.new_empty(len(atlases), len(ids), *grid.shape)
         for row, atlas in zip(shares, atlases, strict=True):
             pulled = atlas.transform.pull_shares(atlas.labels, ids, grid)[0]

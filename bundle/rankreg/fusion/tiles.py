@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rankreg.fusion.ballot import Atlas, Ballot
-from rankreg.geometry.grid import Box, Grid
+from rankreg.geometry.grid import Box
+from rankreg.registration.scan import Scan
 
 _MOST_VALUES = 4e7  # atlases × classes × voxels in one ballot
 _SMALLEST_SIDE = 16
@@ -22,10 +23,9 @@ class Tile:
     probabilities: Tensor  # (class, z, y, x)
 
 
-def fuse(
-    target: Tensor, grid: Grid, atlases: Sequence[Atlas], ids: np.ndarray, rule: Callable[[Ballot], Tensor]
-) -> Iterator[Tile]:
-    """The tiles that cover all labelled voxels of `target`, which is (1, 1, z, y, x) on `grid`."""
+def fuse(target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, rule: Callable[[Ballot], Tensor]) -> Iterator[Tile]:
+    """The tiles that cover all labelled voxels of `target`."""
+    grid = target.grid
     votes = np.empty((len(atlases), *grid.shape), np.int16)  # the place of each atlas's nearest label
     for row, atlas in zip(votes, atlases, strict=True):
         classes = dataclasses.replace(atlas.transform, fixed=grid).warp(atlas.labels).classes
@@ -44,7 +44,7 @@ def fuse(
         if divisible and size * len(places) > _MOST_VALUES:
             boxes += _halves(box)
             continue
-        ballot = Ballot.cast(target[:, :, *outer].contiguous(), grid.cropped(outer), atlases, ids[places])
+        ballot = Ballot.cast(target.cropped(outer), atlases, ids[places])
         inner = [slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)]
         yield Tile(box, torch.from_numpy(places), rule(ballot)[0][:, *inner].cpu())
 

@@ -31,7 +31,7 @@ def _read(source: files.FilePath | Transform, grid: Grid | None) -> Transform:
     stored = files.read_itk_transform(source, grid.volume(np.empty((0, *grid.shape))) if grid else None)
     if isinstance(stored, Volume):
         return _of_field(stored, source)
-    return Transform.linear(grid or _NOWHERE, _NOWHERE, _checked(stored, source))
+    return Transform.linear(grid or _NOWHERE, _NOWHERE, invertible(stored, source))
 
 
 def _of_field(volume: Volume, name: files.FilePath) -> Transform:
@@ -47,10 +47,12 @@ def _of_field(volume: Volume, name: files.FilePath) -> Transform:
     matrix = np.eye(4)
     matrix[:3] += slopes[:3] @ grid.inverse
     add_linear(offsets[0], -slopes)
-    return Transform(grid, _NOWHERE, matrix, turned(offsets, np.linalg.inv(_checked(matrix, name) @ grid.affine)), grid)
+    return Transform(
+        grid, _NOWHERE, matrix, turned(offsets, np.linalg.inv(invertible(matrix, name) @ grid.affine)), grid
+    )
 
 
-def _checked(matrix: np.ndarray, name: files.FilePath) -> np.ndarray:
+def invertible(matrix: np.ndarray, name: files.FilePath) -> np.ndarray:
     if not np.isfinite(matrix).all() or np.linalg.cond(matrix[:3, :3]) > 1e6:
         raise InputError(f"{name}: this transform flattens space, and cannot be inverted")
     return matrix

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rankreg.errors import InputError
-from rankreg.geometry.grid import Grid
+from rankreg.geometry.grid import Box, Grid
 from rankreg.geometry.image import Image
 from rankreg.geometry.intensity import noise_sigma, normalised, useful_range
 from rankreg.geometry.shading import unshaded
@@ -95,6 +95,11 @@ class Scan:
             return level
         blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
         return dataclasses.replace(level, values=filters.gaussian(level.grid.shape, blur)(level.values))
+
+    def cropped(self, box: Box) -> "Scan":
+        weight = None if self.weight is None else self.weight[:, :, *box].contiguous()
+        values = self.values[:, :, *box].contiguous()
+        return dataclasses.replace(self, values=values, grid=self.grid.cropped(box), weight=weight)
 
     def without_levels(self) -> "Scan":
         """The same scan with no pyramid kept, to free its memory."""

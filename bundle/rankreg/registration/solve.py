@@ -26,6 +26,7 @@ from rankreg.registration.updates import Anchored, Diffeomorphic, Update
 class Solution:
     steps: list[Transform]  # the transform after each stage and level
     plan: Plan | None  # None if a network worked alone
+    shaded: bool = False  # whether shading was taken out of the scans
 
     @functools.cached_property
     def transform(self) -> Transform:
@@ -89,7 +90,7 @@ class Solver:
             for n in batch:
                 if plan.transform != "deformable":
                     steps[n][-1] = _best_linear(fixed, members[n], [*races[n].starts.trusted, steps[n][-1]], plan)
-                solutions[n] = Solution(steps[n], plan)
+                solutions[n] = Solution(steps[n], plan, shaded)
         return [solutions[n] for n in range(len(members))]
 
     def _remaining(self, plan: Plan, initial: Transform | None) -> tuple[Sequence[Level], type[Update]]:
@@ -122,7 +123,11 @@ def sharing_a_plan(races: Sequence[Race]) -> Iterator[tuple[list[int], Plan]]:
     """The members of the fixed scan's contrast, and those of another, each with the plan of their median noise."""
     for same_contrast in (True, False):
         if batch := [n for n, race in enumerate(races) if race.plan.same_contrast == same_contrast]:
-            yield batch, sorted((races[n].plan for n in batch), key=lambda plan: plan.noise)[len(batch) // 2]
+            yield batch, median_plan([races[n].plan for n in batch])
+
+
+def median_plan(plans: Sequence[Plan]) -> Plan:
+    return sorted(plans, key=lambda plan: plan.noise)[len(plans) // 2]
 
 
 def _best_linear(fixed: Scan, moving: Scan, results: Sequence[Transform], plan: Plan) -> Transform:

@@ -13,7 +13,7 @@ from rankreg.devices import choose_device
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.stored import read_transform
+from rankreg.geometry.stored import invertible, read_transform
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import FilePath
 from rankreg.io.output import check_output
@@ -94,10 +94,11 @@ def register_to_folder(
     """Register and save, with every input and the folder checked before the work starts."""
     files = [options.get(name) for name in ("initial", "fixed_mask", "moving_mask")]
     check_output(out, OUTPUTS, overwrite, [*paths_of(_listed(fixed) + _listed(moving)), moving_labels, *files])
-    if moving_labels is not None:
-        LabelMap.read(moving_labels)
+    labels = None if moving_labels is None else LabelMap.read(moving_labels)
     result = register(fixed, moving, **options)
-    result.save(out, moving_labels, overwrite=overwrite)
+    if labels is not None:
+        result = dataclasses.replace(result, inputs={**result.inputs, "moving_labels": paths_of([moving_labels])})
+    result.save(out, labels, overwrite=overwrite)
     return result
 
 
@@ -115,12 +116,9 @@ def _scan(images: list[Image], mask: Any, role: str, device: torch.device) -> Sc
 
 def _initial(initial: Any, fixed: Grid, moving: Grid) -> Transform:
     if isinstance(initial, str) and initial == "identity":
-        start = Transform.linear(fixed, moving)
-    elif isinstance(initial, Transform | str | os.PathLike):
-        start = dataclasses.replace(read_transform(initial, grid=fixed), fixed=fixed, moving=moving, inverse_of=None)
-    else:
-        start = Transform.linear(fixed, moving, np.array(initial, float))
-    matrix = start.matrix
-    if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or np.linalg.cond(matrix[:3, :3]) > 1e6:
-        raise InputError("the initial transform must be an invertible 4×4 matrix")
-    return start
+        return Transform.linear(fixed, moving)
+    if isinstance(initial, Transform | str | os.PathLike):
+        return dataclasses.replace(read_transform(initial, grid=fixed), fixed=fixed, moving=moving, inverse_of=None)
+    if np.shape(initial) != (4, 4):
+        raise InputError("the initial transform must be a 4×4 matrix")
+    return Transform.linear(fixed, moving, invertible(np.array(initial, float), "initial"))

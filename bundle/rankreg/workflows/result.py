@@ -81,8 +81,11 @@ class Registration:
 
     def summary(self) -> dict[str, Any]:
         """What result.json holds."""
+        return self._summary(self.inputs)
+
+    def _summary(self, inputs: Mapping[str, list[str]]) -> dict[str, Any]:
         progress = [round(fit.correlation(self.solution.same_contrast), 4) for fit in self._fits]
-        return provenance(self.inputs, self.seconds, self.doubts) | {
+        return provenance(inputs, self.seconds, self.doubts) | {
             "correlation": {"before": progress[0], "after": progress[-1], "by_level": progress},
             "overlap": round(self._fits[-1].overlap, 4),
             "jacobian": jacobian_statistics(self._jacobian),
@@ -100,10 +103,10 @@ class Registration:
         if moving_labels is not None:
             labels = LabelMap.read(moving_labels)
             check_labels_lie_on(labels, self.moving.grid, self.moving.name)
-            labels, inputs["moving_labels"] = self.transform.warp(labels), paths_of([moving_labels])
-        with staged_output(
-            folder, OUTPUTS, overwrite, [*sum(inputs.values(), []), self.fixed.name, self.moving.name]
-        ) as scratch:
+            labels = self.transform.warp(labels)
+            inputs.setdefault("moving_labels", paths_of([moving_labels]))
+        sources = [*sum(inputs.values(), []), self.fixed.name, self.moving.name]
+        with staged_output(folder, OUTPUTS, overwrite, sources) as scratch:
             self.warped.save(scratch / "warped.nii.gz")
             if labels is not None:
                 labels.save(scratch / "warped_labels.nii.gz")
@@ -111,7 +114,7 @@ class Registration:
             self.transform.inverse().save(scratch / "inverse_field.nii.gz")
             if self.transform.is_linear:
                 self.transform.save(scratch / "linear.tfm")
-            summary = self.summary() | provenance(inputs, self.seconds, self.doubts)
+            summary = self._summary(inputs)
             write_record(scratch, summary, self._report(summary, labels))
 
     def _report(self, summary: dict[str, Any], labels: LabelMap | None) -> str:

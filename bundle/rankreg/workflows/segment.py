@@ -1,5 +1,6 @@
 """Segmentation of one image from atlases."""
 
+import dataclasses
 import functools
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from rankreg.devices import choose_device
 from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.ballot import Atlas
+from rankreg.fusion.consensus import refined_together
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
 from rankreg.geometry.image import Image
@@ -20,7 +22,7 @@ from rankreg.io.files import FilePath
 from rankreg.io.output import check_output
 from rankreg.metrics.structures import score_structures
 from rankreg.registration.scan import Scan
-from rankreg.registration.solve import Solution
+from rankreg.registration.solve import Solution, median_plan
 from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
 from rankreg.workflows.evaluation import OUTPUTS as SCORES
 from rankreg.workflows.evaluation import Evaluation
@@ -30,6 +32,7 @@ from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_ex
 
 MOST_ATLASES = 30
 _GROUP_SIZE = 4
+_FEWEST_TO_AGREE = 3
 _BATCH_VOXELS = 2e6
 
 
@@ -86,17 +89,30 @@ def segment(
         scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]
         for (source, atlas, labels), member, solution in zip(group, scans, solver(scan, scans), strict=True):
             notes += notes_on([atlas], member)
-            votes.append(
-                Vote(source.name, member.without_levels(), labels, Solution([solution.transform], solution.plan))
-            )
+            last_step = dataclasses.replace(solution, steps=[solution.transform])
+            votes.append(Vote(source.name, member.without_levels(), labels, last_step))
     # Rules that compare intensities would be misled by atlases of another contrast.
-    fusion = fusion or ("learned" if 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes) else "vote")
-    placed = [Atlas(vote.scan.values, vote.scan.grid, vote.labels, vote.solution.transform) for vote in votes]
-    tiles = list(fuse(scan.values, scan.grid, placed, ids, RULES[fusion]))
+    alike = 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes)
+    fusion = fusion or ("learned" if alike else "vote")
+    placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
+    if refine and not solver.labelled and len(votes) >= _FEWEST_TO_AGREE:
+        placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike)
+    tiles = list(fuse(scan, placed, ids, RULES[fusion]))
     inputs |= model_input(model)
     return Segmentation(
         image, scan, votes, tiles, ids, names, fusion, inputs, tuple(notes), time.perf_counter() - began
     )
+
+
+def _refined(
+    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, solutions: Sequence[Solution], alike: bool
+) -> list[Atlas]:
+    """Refined together, as most of them were registered: with or without their shading, and for that contrast."""
+    plan = median_plan([each.plan for each in solutions if each.plan and each.same_contrast == alike])
+    shaded = 2 * sum(each.shaded for each in solutions) > len(solutions)
+    seen = [atlas._replace(scan=atlas.scan.without_levels().even) for atlas in atlases] if shaded else atlases
+    found = refined_together(target.even if shaded else target, seen, ids, plan, RULES["local" if alike else "vote"])
+    return [atlas._replace(transform=transform) for atlas, transform in zip(atlases, found, strict=True)]
 
 
 def segment_to_folder(

@@ -1,0 +1,70 @@
+"""Atlases refined together: each is drawn towards the labels that they agree on, and then fitted near those labels.
+
+Alone, an atlas spends its freedom on the whole image, and nothing tells it when it has matched the wrong edge.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.fusion.ballot import Atlas, Ballot
+from rankreg.fusion.tiles import fuse
+from rankreg.geometry.image import LabelMap
+from rankreg.geometry.transform import Transform
+from rankreg.ops import filters
+from rankreg.registration.plan import Plan
+from rankreg.registration.pyramid import optimise
+from rankreg.registration.scan import Scan
+from rankreg.registration.updates import Diffeomorphic
+
+_COLOURS = 3  # labels take turns at this many channels, so the cost does not grow with their number
+_LABEL_CONTRAST = 0.3
+_NEAR_SIGMA_VOX, _NEAR_GAIN = 2.0, 5.0
+_AT_ONCE_VOXELS = 2e6
+
+
+def refined_together(
+    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, plan: Plan, rule: Callable[[Ballot], Tensor]
+) -> list[Transform]:
+    """New maps from the target to the atlases, good near the labels only. `rule` finds the consensus."""
+    coarse, fine = dataclasses.replace(plan.deformable[-3], metrics={"correlation": 1}), plan.deformable[-1]
+    target, colours = target.at(fine.spacing_mm), np.arange(min(len(ids), _COLOURS + 1))
+    atlases = [atlas._replace(labels=_coloured(atlas.labels, ids, colours)) for atlas in atlases]
+    shares = target.values.new_zeros(1, len(colours), *target.grid.shape)
+    for tile in fuse(target, atlases, colours, rule):
+        shares[0, :, *tile.box][tile.places] = tile.probabilities.to(shares)
+    sigma_vox = filters.rounded(_NEAR_SIGMA_VOX * fine.spacing_mm / target.grid.spacing_mm)
+    near = filters.gaussian(target.grid.shape, sigma_vox)(shares[:, 1:].sum(1, keepdim=True)).mul_(_NEAR_GAIN)
+    if near.max() < 0.1:
+        return [atlas.transform for atlas in atlases]
+    weight = near.clamp_max_(1) if target.weight is None else near.clamp_max_(1) * target.weight
+    box = target.grid.box_about((near[0, 0] > 0.05).cpu().numpy(), np.ceil(sigma_vox))
+    plain = dataclasses.replace(target, weight=weight).cropped(box)
+    labelled = _with_labels(plain, shares[:, :, *box])
+    size, found = max(int(_AT_ONCE_VOXELS / target.grid.voxels), 1), []
+    for batch in (atlases[first : first + size] for first in range(0, len(atlases), size)):
+        scans = [atlas.scan.without_levels().at(fine.spacing_mm) for atlas in batch]
+        members = [
+            _with_labels(
+                scan, Transform.linear(scan.grid, scan.grid).pull_shares(atlas.labels, colours, scan.grid)[:, :-1]
+            )
+            for scan, atlas in zip(scans, batch, strict=True)
+        ]
+        drawn = optimise(labelled, members, [atlas.transform for atlas in batch], [coarse], Diffeomorphic)
+        found += optimise(plain, scans, drawn, [fine], Diffeomorphic)
+    return found
+
+
+def _coloured(labels: LabelMap, ids: np.ndarray, colours: np.ndarray) -> LabelMap:
+    places = np.searchsorted(ids, labels.ids)
+    table = np.where(places > 0, (places - 1) % _COLOURS + 1, 0).astype(np.int16)
+    return LabelMap(torch.from_numpy(table[labels.classes.numpy()]), colours, labels.grid)
+
+
+def _with_labels(scan: Scan, shares: Tensor) -> Scan:
+    return dataclasses.replace(
+        scan, values=torch.cat([scan.values, _LABEL_CONTRAST * shares[:, 1:].to(scan.values)], 1)
+    )
