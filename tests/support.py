@@ -1,12 +1,18 @@
 """Generated inputs, and checks that rest on SimpleITK alone."""
 
+import contextlib
 import csv
+import socket
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
+from rankreg.cli import main
 from rankreg.training.phantoms import phantom
 
 ROOT = Path(__file__).parents[1]
@@ -160,3 +166,28 @@ def run_bundle(name, *configs, **options):
 
     options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
     bundle.run(name, config_file=[str(ROOT / "configs" / f"{config}.json") for config in configs], **options)
+
+
+@contextlib.contextmanager
+def label_server(folder):
+    """A client of a MONAI Label server on loopback, for the scans in `folder`/studies."""
+    import httpx
+
+    assert main(["init", str(folder)]) == 0
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--app label_app --studies studies --host 127.0.0.1 --port {port} --conf labels organ,wall,cavity,small"
+    server = subprocess.Popen([sys.executable, "-m", "monailabel.main", "start_server", *options.split()], cwd=folder)
+    try:
+        fresh = httpx.Limits(max_keepalive_connections=0)  # the server drops its connection after an error
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False, limits=fresh) as client:
+            for _ in range(600):
+                assert server.poll() is None
+                with socket.socket() as probe:
+                    if not probe.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.2)
+            yield client
+    finally:
+        server.kill()
+        server.wait()

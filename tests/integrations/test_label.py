@@ -1,19 +1,13 @@
 """The app in a real MONAI Label server, on loopback."""
 
 import json
-import socket
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from rankreg.cli import main
-from support import array, itk_phantom, mean_dice, with_values, write
+from support import array, itk_phantom, label_server, mean_dice, with_values, write
 
 pytest.importorskip("monailabel", reason="MONAI Label needs a venv of its own; .ci/run makes one")
-httpx = pytest.importorskip("httpx")
 SUBJECTS = [itk_phantom(seed, (20, 28, 28), 6.0) for seed in range(5)]
 
 
@@ -24,24 +18,8 @@ def client(tmp_path):
         write(image, tmp_path / f"studies/s{n}.nii.gz")
     odd = with_values(SUBJECTS[0][0], np.random.default_rng(0).random((20, 28, 28)))
     write(sitk.SmoothingRecursiveGaussian(odd, 8), tmp_path / "studies/s9.nii.gz")
-    assert main(["init", str(tmp_path)]) == 0
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = f"--app label_app --studies studies --host 127.0.0.1 --port {port} --conf labels organ,wall,cavity,small"
-    server = subprocess.Popen([sys.executable, "-m", "monailabel.main", "start_server", *options.split()], cwd=tmp_path)
-    try:
-        fresh = httpx.Limits(max_keepalive_connections=0)  # the server drops its connection after an error
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False, limits=fresh) as client:
-            for _ in range(600):
-                assert server.poll() is None
-                with socket.socket() as probe:
-                    if not probe.connect_ex(("127.0.0.1", port)):
-                        break
-                time.sleep(0.2)
-            yield client
-    finally:
-        server.kill()
-        server.wait()
+    with label_server(tmp_path) as client:
+        yield client
 
 
 def test_submitted_labels_become_atlases(client, tmp_path):

@@ -7,6 +7,10 @@ import rankreg
 import SimpleITK as sitk
 from rankreg.cli import main
 from rankreg.fusion import tiles
+from rankreg.fusion.ballot import Atlas
+from rankreg.fusion.consensus import refined_together
+from rankreg.fusion.rules import vote
+from rankreg.geometry.transform import translation
 from support import array, csv_rows, grid_like, itk_phantom, mean_dice, read_dicom_seg, with_values, write, write_dicom
 
 SHAPE, VOXEL = (20, 28, 28), 6.0
@@ -36,6 +40,19 @@ def score(target=TARGET, atlases=ATLASES, **options):
 @pytest.mark.parametrize("fusion", ["vote", "local", "mvmm", "learned"])
 def test_each_fusion_beats_single_atlases(fusion):
     assert score(fusion=fusion) > max(np.mean([score(atlases=[atlas]) for atlas in ATLASES[:3]]) + 0.02, 0.85)
+
+
+def test_refining_together_brings_a_stray_atlas_back():
+    result = rankreg.segment(TARGET, ATLASES)
+    atlases = [Atlas(each.scan, each.labels, each.solution.transform) for each in result.votes]
+    shift = rankreg.Transform.linear(result.scan.source, atlases[0].scan.source, translation([2 * VOXEL, VOXEL, 0]))
+    atlases[0] = atlases[0]._replace(transform=atlases[0].transform.then(shift))
+    found = refined_together(result.scan, atlases, result.ids, result.votes[0].solution.plan, vote)
+    before, after = (
+        mean_dice(array(TRUTH), each.warp(atlases[0].labels).array) for each in (atlases[0].transform, found[0])
+    )
+    assert before < 0.5
+    assert after > 0.8
 
 
 def test_the_command_writes_exact_ids_true_volumes_and_a_dicom_seg(tmp_path, folder, capsys):

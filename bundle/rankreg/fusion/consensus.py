@@ -22,7 +22,7 @@ from rankreg.registration.updates import Diffeomorphic
 
 _COLOURS = 3  # labels take turns at this many channels, so the cost does not grow with their number
 _LABEL_CONTRAST = 0.3
-_NEAR_SIGMA_VOX, _NEAR_GAIN = 2.0, 5.0
+_NEAR_SIGMA_VOX, _NEAR_GAIN, _FAR = 3.0, 8.0, 0.05  # a voxel's weight is the smoothed share of labels, times the gain
 _AT_ONCE_VOXELS = 2e6
 
 
@@ -30,7 +30,8 @@ def refined_together(
     target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, plan: Plan, rule: Callable[[Ballot], Tensor]
 ) -> list[Transform]:
     """New maps from the target to the atlases, good near the labels only. `rule` finds the consensus."""
-    coarse, fine = dataclasses.replace(plan.deformable[-3], metrics={"correlation": 1}), plan.deformable[-1]
+    *coarse, fine = plan.deformable[-3:]
+    coarse = [dataclasses.replace(level, metrics={"correlation": 1}) for level in coarse]
     target, colours = target.at(fine.spacing_mm), np.arange(min(len(ids), _COLOURS + 1))
     atlases = [atlas._replace(labels=_coloured(atlas.labels, ids, colours)) for atlas in atlases]
     shares = target.values.new_zeros(1, len(colours), *target.grid.shape)
@@ -38,24 +39,24 @@ def refined_together(
         shares[0, :, *tile.box][tile.places] = tile.probabilities.to(shares)
     sigma_vox = filters.rounded(_NEAR_SIGMA_VOX * fine.spacing_mm / target.grid.spacing_mm)
     near = filters.gaussian(target.grid.shape, sigma_vox)(shares[:, 1:].sum(1, keepdim=True)).mul_(_NEAR_GAIN)
-    if near.max() < 0.1:
+    if near.max() < 1:  # structures this small give too little to hold on to
         return [atlas.transform for atlas in atlases]
-    weight = near.clamp_max_(1) if target.weight is None else near.clamp_max_(1) * target.weight
-    box = target.grid.box_about((near[0, 0] > 0.05).cpu().numpy(), np.ceil(sigma_vox))
+    weight = near.clamp_max_(1) * (1 if target.weight is None else target.weight)
+    box = target.grid.box_about((near[0, 0] > _FAR).cpu().numpy(), np.ceil(sigma_vox))
     plain = dataclasses.replace(target, weight=weight).cropped(box)
-    labelled = _with_labels(plain, shares[:, :, *box])
-    size, found = max(int(_AT_ONCE_VOXELS / target.grid.voxels), 1), []
+    labelled, found = _with_labels(plain, shares[:, :, *box]), []
+    size = batch_size(target)
     for batch in (atlases[first : first + size] for first in range(0, len(atlases), size)):
         scans = [atlas.scan.without_levels().at(fine.spacing_mm) for atlas in batch]
-        members = [
-            _with_labels(
-                scan, Transform.linear(scan.grid, scan.grid).pull_shares(atlas.labels, colours, scan.grid)[:, :-1]
-            )
-            for scan, atlas in zip(scans, batch, strict=True)
-        ]
-        drawn = optimise(labelled, members, [atlas.transform for atlas in batch], [coarse], Diffeomorphic)
+        members = [_with_labels(scan, _shares(atlas.labels, scan)) for scan, atlas in zip(scans, batch, strict=True)]
+        drawn = optimise(labelled, members, [atlas.transform for atlas in batch], coarse, Diffeomorphic)
         found += optimise(plain, scans, drawn, [fine], Diffeomorphic)
     return found
+
+
+def batch_size(target: Scan) -> int:
+    """How many atlases are registered at once. Each holds its pyramid in memory meanwhile."""
+    return max(int(_AT_ONCE_VOXELS * (1 if target.values.is_cpu else 30) / target.grid.voxels), 1)
 
 
 def _coloured(labels: LabelMap, ids: np.ndarray, colours: np.ndarray) -> LabelMap:
@@ -64,7 +65,10 @@ def _coloured(labels: LabelMap, ids: np.ndarray, colours: np.ndarray) -> LabelMa
     return LabelMap(torch.from_numpy(table[labels.classes.numpy()]), colours, labels.grid)
 
 
+def _shares(labels: LabelMap, scan: Scan) -> Tensor:
+    in_place = Transform.linear(scan.grid, scan.grid).to(scan.values.device)
+    return in_place.pull_shares(labels, labels.ids, scan.grid)[:, :-1]
+
+
 def _with_labels(scan: Scan, shares: Tensor) -> Scan:
-    return dataclasses.replace(
-        scan, values=torch.cat([scan.values, _LABEL_CONTRAST * shares[:, 1:].to(scan.values)], 1)
-    )
+    return dataclasses.replace(scan, values=torch.cat([scan.values, _LABEL_CONTRAST * shares[:, 1:]], 1))

@@ -7,6 +7,7 @@ anatomy fits better as it is; the wrong anatomy fits alike every way; and a mirr
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,36 +22,45 @@ from rankreg.registration.updates import Diffeomorphic
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
-# Below the threshold lay 6% of the ordinary runs.
-_WEIGHTS, _THRESHOLD = np.array([11.8, 2.3, 11.2]), 18.5
+# Below the threshold lay 4% of the good runs.
+_WEIGHTS, _THRESHOLD = np.array([17.9, 12.6, 3.4, 3.8, 6.5]), 32.38
 _CLEAR_LOSS = 0.9
 _LOWEST_CEILING = 0.28  # or pure noise, which allows no fit, would seem to fit perfectly
 
 
+class Evidence(NamedTuple):
+    overlap: float  # of the smaller scan
+    fit: float  # local correlation, as a share of what the noise allows
+    information: float  # mutual information, which sees whole regions where correlation sees edges
+    early_lead: float  # over the best mirror image, at the start; a logarithm
+    late_lead: float  # the same after deformation; a ratio
+
+
 def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
-    fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
-    if solution.fit(fixed, moving).overlap * max(fixed_size / moving_size, 1) < _LEAST_OVERLAP:
-        return ["the scans hardly overlap after registration"]
     evidence = evidence_for(fixed, moving, solution)
+    if evidence.overlap < _LEAST_OVERLAP:
+        return ["the scans hardly overlap after registration"]
     if _WEIGHTS @ evidence >= _THRESHOLD:
         return []
-    if evidence[2] < _CLEAR_LOSS:
+    if evidence.late_lead < _CLEAR_LOSS:
         return ["one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"]
     return ["the scans fit poorly, and hardly better than in mirror image; they may not show the same anatomy"]
 
 
-def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> np.ndarray:
-    """The fit, as a share of what the noise allows; and the lead over the best mirror image, early and late."""
+def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
+    """Each part is clipped, so that none can outvote all the others."""
     fit, signed = solution.fit(fixed, moving), solution.same_contrast
-    starts, ends = zip(*_mirror_trials(fixed, moving, signed), strict=True)
+    fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
+    overlap = fit.overlap * max(fixed_size / moving_size, 1)
+    starts, ends, information = _mirror_trials(fixed, moving, signed)
     if solution.plan is None or solution.plan.transform != "deformable":  # these are not meant to fit as closely
         fit = max(fit, ends[0], key=lambda each: each.correlation(signed))
     scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
     early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
     ceiling = math.prod(_signal_share(scan, judged_spacing(fixed.grid, moving.grid)) ** 0.5 for scan in (fixed, moving))
-    return np.clip(
-        [fit.correlation(signed) / max(ceiling, _LOWEST_CEILING), math.log(early), late], [0, -1, 0.7], [1.1, 1, 1.3]
-    )
+    share = fit.correlation(signed) / max(ceiling, _LOWEST_CEILING)
+    parts = [overlap, share, information, math.log(early), late]
+    return Evidence(*np.clip(parts, [0, 0, 0, -1, 0.7], [1, 1.1, 0.8, 1, 1.3]).tolist())
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
@@ -61,8 +71,11 @@ def _signal_share(scan: Scan, spacing_mm: float) -> float:
     return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
 
 
-def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> list[tuple[float, Fit]]:
-    """The best start's score and the fit after three levels: for the moving scan as it is, then for each mirror."""
+def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Fit], float]:
+    """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels.
+
+    Last comes the mutual information that it reaches as it is.
+    """
     plan, spacing_mm = derive_plan(fixed, moving, same_contrast), judged_spacing(fixed.grid, moving.grid)
     fixed, moving = (scan.at(coarse_spacing(fixed.grid, moving.grid) / 3) for scan in (fixed, moving))
     mirrors = [
@@ -73,7 +86,7 @@ def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> list[tuple
     ]
     races = [Race.run(fixed, mirror, plan, None) for mirror in mirrors]
     found = optimise(fixed, mirrors, [race.winner for race in races], plan.deformable[1:3], Diffeomorphic)
-    return [
-        (max(fit.score(same_contrast) for fit in race.starts.fits), Judge(fixed, mirror, spacing_mm)([transform])[0])
-        for mirror, race, transform in zip(mirrors, races, found, strict=True)
-    ]
+    judges = [Judge(fixed, mirror, spacing_mm) for mirror in mirrors]
+    starts = [max(fit.score(same_contrast) for fit in race.starts.fits) for race in races]
+    ends = [judge([transform])[0] for judge, transform in zip(judges, found, strict=True)]
+    return starts, ends, judges[0].information(found[0])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rankreg.geometry.transform import Transform
-from rankreg.losses.correlation import LocalCorrelationLoss
+from rankreg.losses import LocalCorrelationLoss, MutualInformationLoss
 from rankreg.registration.scan import Scan
 
 
@@ -57,3 +57,10 @@ class Judge:
             Fit(overlap, total / max(overlap, 1e-9), square / max(overlap, 1e-9), polar / max(square, 1e-9))
             for overlap, total, square, polar in sums.tolist()
         ]
+
+    def information(self, transform: Transform) -> float:
+        """Mutual information over the overlap, in nats."""
+        warped = transform.pull(self.source, self.moving.grid, self.fixed.grid)[0]
+        counts = warped[1:].prod(0) * self.weight > 0
+        pair = (values[counts].view(1, 1, 1, -1) for values in (warped[0], self.fixed.values[0, 0]))
+        return -float(MutualInformationLoss()(*pair)) if counts.any() else 0.0

@@ -50,11 +50,16 @@ def _explain(kind: type[BaseException], error: BaseException, trace: TracebackTy
 
 
 def typed_path(name: str, value: Any) -> Path | None:
-    """The path in an option. MONAI's command reads values as Python, which makes 12 of `1_2` and `a` of `a#b`."""
+    """The path in an option, as it was given.
+
+    MONAI's command reads values as Python, which makes 12 of `1_2` and `a` of `a#b`. Its parser then turns any `#` that
+    is left into `::`.
+    """
     if isinstance(value, bool):
         raise InputError(f"--{name} needs a path")
     typed = _typed_options().get(name, "")  # a study's own runs have other paths than its command line
-    return None if value is None else Path(typed if DefaultParseValue(typed) == value else str(value)).expanduser()
+    is_typed = str(DefaultParseValue(typed)).replace("#", "::") == str(value)
+    return None if value is None else Path(typed if is_typed else str(value).replace("::", "#")).expanduser()
 
 
 def flag(name: str, value: Any) -> bool:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from rankreg.devices import choose_device
 from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.ballot import Atlas
-from rankreg.fusion.consensus import refined_together
+from rankreg.fusion.consensus import batch_size, refined_together
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
 from rankreg.geometry.image import Image
@@ -33,7 +33,6 @@ from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_ex
 MOST_ATLASES = 30
 _GROUP_SIZE = 4
 _FEWEST_TO_AGREE = 3
-_BATCH_VOXELS = 2e6
 
 
 @torch.no_grad()
@@ -83,7 +82,7 @@ def segment(
     }
     notes, votes = notes_on([image], scan), []
     if solver.network is None:
-        size = max(int(_BATCH_VOXELS * (1 if device.type == "cpu" else 30) / scan.grid.voxels), 1)
+        size = batch_size(scan)
     while chosen:  # a few at a time, so that only their normalised values stay in memory
         group, chosen = chosen[:size], chosen[size:]
         scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]
@@ -95,7 +94,7 @@ def segment(
     alike = 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
     placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
-    if refine and not solver.labelled and len(votes) >= _FEWEST_TO_AGREE:
+    if refine and len(votes) >= _FEWEST_TO_AGREE:
         placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike)
     tiles = list(fuse(scan, placed, ids, RULES[fusion]))
     inputs |= model_input(model)
