@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rankreg.workflows.segment import leave_one_out as leave_one_out
     from rankreg.workflows.segment import segment as segment
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _MODULES = {
     "Image": "geometry.image",
     "LabelMap": "geometry.image",

@@ -36,7 +36,7 @@ def refined_together(
     atlases = [atlas._replace(labels=_coloured(atlas.labels, ids, colours)) for atlas in atlases]
     shares = target.values.new_zeros(1, len(colours), *target.grid.shape)
     for tile in fuse(target, atlases, colours, rule):
-        shares[0, :, *tile.box][tile.places] = tile.probabilities.to(shares)
+        shares[0][:, *tile.box][tile.places] = tile.probabilities.to(shares)
     sigma_vox = filters.rounded(_NEAR_SIGMA_VOX * fine.spacing_mm / target.grid.spacing_mm)
     near = filters.gaussian(target.grid.shape, sigma_vox)(shares[:, 1:].sum(1, keepdim=True)).mul_(_NEAR_GAIN)
     if near.max() < 1:  # structures this small give too little to hold on to

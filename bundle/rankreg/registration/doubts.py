@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankreg.geometry.transform import Transform
 from rankreg.registration.fit import Fit, Judge
 from rankreg.registration.planner import derive_plan
 from rankreg.registration.pyramid import optimise
@@ -23,7 +24,7 @@ from rankreg.registration.updates import Diffeomorphic
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
 # Below the threshold lay 4% of the good runs.
-_WEIGHTS, _THRESHOLD = np.array([17.9, 12.6, 3.4, 3.8, 6.5]), 32.38
+_WEIGHTS, _THRESHOLD = np.array([17.7, 11.5, 5.4, 4.0, 6.5]), 32.66
 _CLEAR_LOSS = 0.9
 _LOWEST_CEILING = 0.28  # or pure noise, which allows no fit, would seem to fit perfectly
 
@@ -49,18 +50,20 @@ def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
 
 def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
     """Each part is clipped, so that none can outvote all the others."""
-    fit, signed = solution.fit(fixed, moving), solution.same_contrast
+    signed, spacing_mm = solution.same_contrast, judged_spacing(fixed.grid, moving.grid)
+    starts, ends, coarse_result = _mirror_trials(fixed, moving, signed)
+    transform, fit = solution.transform, solution.fit(fixed, moving)
     fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
     overlap = fit.overlap * max(fixed_size / moving_size, 1)
-    starts, ends, information = _mirror_trials(fixed, moving, signed)
-    if solution.plan is None or solution.plan.transform != "deformable":  # these are not meant to fit as closely
-        fit = max(fit, ends[0], key=lambda each: each.correlation(signed))
+    is_deformable = solution.plan is not None and solution.plan.transform == "deformable"
+    if not is_deformable and ends[0].correlation(signed) > fit.correlation(signed):  # it was not meant to fit closely
+        transform, fit = coarse_result, ends[0]
     scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
     early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
-    ceiling = math.prod(_signal_share(scan, judged_spacing(fixed.grid, moving.grid)) ** 0.5 for scan in (fixed, moving))
-    share = fit.correlation(signed) / max(ceiling, _LOWEST_CEILING)
-    parts = [overlap, share, information, math.log(early), late]
-    return Evidence(*np.clip(parts, [0, 0, 0, -1, 0.7], [1, 1.1, 0.8, 1, 1.3]).tolist())
+    ceiling = max(math.prod(_signal_share(scan, spacing_mm) ** 0.5 for scan in (fixed, moving)), _LOWEST_CEILING)
+    information = Judge(fixed, moving, 1.5 * spacing_mm).information(transform)
+    parts = [overlap, fit.correlation(signed) / ceiling, information, math.log(early), late]
+    return Evidence(*np.clip(parts, [0, 0, 0, -1, 0.7], [1, 1.1, 1, 1, 1.3]).tolist())
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
@@ -71,10 +74,10 @@ def _signal_share(scan: Scan, spacing_mm: float) -> float:
     return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
 
 
-def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Fit], float]:
+def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Fit], Transform]:
     """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels.
 
-    Last comes the mutual information that it reaches as it is.
+    Last comes the transform that it reaches as it is.
     """
     plan, spacing_mm = derive_plan(fixed, moving, same_contrast), judged_spacing(fixed.grid, moving.grid)
     fixed, moving = (scan.at(coarse_spacing(fixed.grid, moving.grid) / 3) for scan in (fixed, moving))
@@ -86,7 +89,6 @@ def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list
     ]
     races = [Race.run(fixed, mirror, plan, None) for mirror in mirrors]
     found = optimise(fixed, mirrors, [race.winner for race in races], plan.deformable[1:3], Diffeomorphic)
-    judges = [Judge(fixed, mirror, spacing_mm) for mirror in mirrors]
     starts = [max(fit.score(same_contrast) for fit in race.starts.fits) for race in races]
-    ends = [judge([transform])[0] for judge, transform in zip(judges, found, strict=True)]
-    return starts, ends, judges[0].information(found[0])
+    ends = [Judge(fixed, mirror, spacing_mm)([transform])[0] for mirror, transform in zip(mirrors, found, strict=True)]
+    return starts, ends, found[0]

@@ -63,4 +63,4 @@ class Judge:
         warped = transform.pull(self.source, self.moving.grid, self.fixed.grid)[0]
         counts = warped[1:].prod(0) * self.weight > 0
         pair = (values[counts].view(1, 1, 1, -1) for values in (warped[0], self.fixed.values[0, 0]))
-        return -float(MutualInformationLoss()(*pair)) if counts.any() else 0.0
+        return -float(MutualInformationLoss(bins=17, sigma_bins=0)(*pair)) if counts.any() else 0.0

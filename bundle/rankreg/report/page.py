@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 
 _WIDTH, _HEIGHT, _LEFT, _TOP = 320, 150, 56, 24
+_LONG_TEXT = 24  # characters
 
 
 class Html(str):
@@ -42,8 +43,14 @@ def page(
 
 def table(titles: Iterable[object], rows: Iterable[Iterable[object]], kind: str = "data") -> Html:
     lines = ["".join(f"<th>{escaped(title)}</th>" for title in titles)]
-    lines += ["".join(f"<td>{escaped(cell)}</td>" for cell in row) for row in rows]
+    lines += ["".join(map(_cell, row)) for row in rows]
     return Html(f'<table class="{kind}">' + "\n".join(f"<tr>{line}</tr>" for line in lines) + "</table>")
+
+
+def _cell(value: object) -> str:
+    """Only long text may break within a word. A number split over two lines would be misread."""
+    is_long = not isinstance(value, Html) and len(escaped(value)) > _LONG_TEXT
+    return f"""<td{' class="long"' * is_long}>{escaped(value)}</td>"""
 
 
 def link(text: str, relative_path: str) -> Html:

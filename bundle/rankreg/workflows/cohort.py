@@ -159,4 +159,5 @@ def _index(cases: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]]) ->
     ]
     facts = {status.capitalize(): sum(row["status"] == status for row in summary) for status in _STATUSES}
     legend = "Failed cases have no results. Doubtful ones probably went wrong. The rest are in order of fit."
-    return page("Cohort report", facts, {"Cases, worst first": table(["id", *columns], lines)}, legend)
+    titles = [column.replace("_", " ") for column in ("id", *columns)]
+    return page("Cohort report", facts, {"Cases, worst first": table(titles, lines)}, legend)
