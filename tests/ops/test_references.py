@@ -6,7 +6,7 @@ import torch
 from rankreg.ops import filters
 from rankreg.ops.constants import voxel_indices
 from rankreg.ops.correlation import LocalCorrelation
-from rankreg.ops.regularity import bending_energy, smallest_jacobian
+from rankreg.ops.regularity import bending_energy, compression, smallest_jacobian
 from rankreg.ops.sampling import sample
 from scipy import ndimage
 
@@ -73,6 +73,14 @@ def test_bending_energy_of_a_quadratic_is_the_same_at_any_spacing():
         z, y, x = voxel_indices((side,) * 3, torch.zeros(1))[0] * spacing - 48
         field = torch.stack([0.01 * x * x, 0.02 * z * y, 0.1 * y + 3])[None] / spacing
         assert bending_energy(field, (spacing,) * 3) == pytest.approx(0.02**2 + 2 * 0.02**2, rel=0.05)
+
+
+@pytest.mark.parametrize("shape", [(9, 8, 10), (1, 8, 10)])
+@pytest.mark.parametrize("scale", [0.5, 0.7, 1.3])
+def test_compression_of_a_scaling(shape, scale):
+    field = (scale - 1) * voxel_indices(shape, torch.zeros(1))
+    volume = scale ** sum(side > 1 for side in shape)
+    assert float(compression(field, 0.5)) == pytest.approx(max(0.5 - volume, 0) ** 2, abs=1e-6)
 
 
 def test_smallest_jacobian_sees_a_fold_that_central_differences_miss():

@@ -120,6 +120,12 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch, 
     ]
 
 
+def test_a_run_that_learns_nothing_says_so(data, tmp_path, capsys):
+    run("training", "train", dataset_dir=data, output_dir=tmp_path, steps=1, validations=1, learning_rate=1e-12)
+    assert "the saved network is untrained" in capsys.readouterr().out
+    assert "the saved network is untrained" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_a_finished_run_is_kept(data, trained):
     assert "earlier results" in refusal("training", "train", dataset_dir=data, output_dir=trained, overwrite="false")
 

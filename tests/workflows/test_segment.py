@@ -85,6 +85,22 @@ def test_labels_may_be_missing_from_an_atlas_or_lie_on_another_grid():
     assert score(atlases=[*odd, *rest]) > 0.84
 
 
+def test_a_structure_that_wins_no_voxel_is_reported():
+    def with_a_speck(labels, n, rest):
+        values = array(labels) * rest
+        values[4 + 2 * n, 14, 14] = 9  # elsewhere in each atlas
+        return with_values(labels, values)
+
+    lost, empty = (
+        rankreg.segment(TARGET, [(image, with_a_speck(labels, n, rest)) for n, (image, labels) in enumerate(ATLASES)])
+        for rest in (1, 0)
+    )
+    assert 9 not in lost.labels.array
+    assert "label 9; its volume of 0 is no measurement" in lost.notes[0]
+    assert lost.doubts == []
+    assert "no voxel got a label" in empty.doubts[0]
+
+
 def test_atlases_abstain_where_they_do_not_reach():
     halves = [[part[:, :, :11] for part in atlas] for atlas in ATLASES[:4]]
     upper = rankreg.segment(TARGET, [*halves, ATLASES[4]], fusion="vote").labels.array[14:]

@@ -10,10 +10,11 @@ from rankreg.geometry.intensity import levelled
 from rankreg.losses.labels import LabelLoss
 from rankreg.losses.similarity import Similarity
 from rankreg.ops.fields import group_mean
-from rankreg.ops.regularity import bending_energy
+from rankreg.ops.regularity import bending_energy, compression
 from rankreg.ops.sampling import sample
 
 _EARLIER_WEIGHT = 0.1
+_LEAST_VOLUME = 0.5
 _FLAT = 0.01  # a local variance below this is not amplified
 _SPREAD = 0.2  # of the result, as of a scan in [0, 1]; so the bending weight means the same with and without
 
@@ -26,6 +27,9 @@ class RegistrationLoss(nn.Module):
 
     With `contrast_sigma_vox`, both images first lose their local mean and contrast, over a Gaussian of that width. A
     loss on differences then stops deforming anatomy to make up for shading. Zero leaves them as the papers do.
+
+    `compression_weight` resists volume ratios below a half. A label loss alone gains by reading a whole structure
+    from the core of its match, where the label is safest.
     """
 
     def __init__(
@@ -35,13 +39,16 @@ class RegistrationLoss(nn.Module):
         contrast_sigma_vox: float = 0,
         label_loss: LabelLoss | None = None,
         label_weight: float = 1,
+        compression_weight: float = 0,
     ) -> None:
         super().__init__()
         self.similarity, self.label_loss, self.label_weight = similarity, label_loss, label_weight
         self.bending_weight, self.contrast_sigma_vox = bending_weight, contrast_sigma_vox
+        self.compression_weight = compression_weight
 
     def extra_repr(self) -> str:
         labels = f", label_weight={self.label_weight}" if self.label_loss else ""
+        labels += f", compression_weight={self.compression_weight}" if self.compression_weight else ""
         return f"bending_weight={self.bending_weight}, contrast_sigma_vox={self.contrast_sigma_vox}{labels}"
 
     def forward(self, fields: Sequence[Tensor], batch: Mapping[str, Any]) -> Tensor:
@@ -59,6 +66,8 @@ class RegistrationLoss(nn.Module):
         if (label_loss := self.label_loss) is not None:
             terms.append(lambda field: self.label_weight * label_loss(batch["anatomy"], field, counts))
         *earlier, last = (sum(term(field) for term in terms) for field in fields)
+        if self.compression_weight:
+            last = last + self.compression_weight * compression(fields[-1], _LEAST_VOLUME)
         return last + _EARLIER_WEIGHT * sum(earlier) + self.bending_weight * bending_energy(fields[-1])
 
     def analysed(self, batch: Mapping[str, Any]) -> Mapping[str, Any]:

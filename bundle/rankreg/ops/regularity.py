@@ -105,6 +105,20 @@ def _within(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
 
 
+def compression(field: Tensor, least: float) -> Tensor:
+    """The mean square of how far the determinant of p + field(p) falls below `least`.
+
+    It is taken on every other voxel, as the fields of a network hold no finer detail.
+    """
+    nodes = field[:, :, ::2, ::2, ::2] / 2
+    cells = [slice(0, max(side - 1, 1)) for side in nodes.shape[2:]]
+    edges = [
+        (nodes.diff(dim=2 + axis) if side > 1 else 0 * nodes)[:, :, *cells] + per_axis(np.eye(3)[axis], field)
+        for axis, side in enumerate(nodes.shape[2:])
+    ]
+    return (least - (edges[0] * torch.linalg.cross(edges[1], edges[2], dim=1)).sum(1)).relu().square().mean()
+
+
 def smallest_jacobian(field: Tensor) -> Tensor:
     """At each voxel, the least determinant of p + field(p) among the eight cells that meet there, as (batch, 1, ...).
 

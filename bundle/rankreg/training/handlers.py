@@ -99,6 +99,8 @@ class Validation:
             before, best, run = self.state["before"], self.state["best"], self.log.run
             self.log.close()
             outcome = f"{before:.3f} before, {best:.3f} after"
+            if best <= before:
+                outcome += ". Training never beat its start, so the saved network is untrained; try more scans or steps"
             write_text(run.folder / "report.html", self._report(outcome))
             run.finish(metric=self._metric.lower(), before=before, after=best, steps=self.log.schedule.step)
             print(f"Validation {self._metric}: {outcome}. The model is in {run.folder}")

@@ -158,6 +158,9 @@ def _index(cases: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]]) ->
         for case, row in sorted(zip(cases, summary, strict=True), key=lambda pair: rank(pair[1]))
     ]
     facts = {status.capitalize(): sum(row["status"] == status for row in summary) for status in _STATUSES}
-    legend = "Failed cases have no results. Doubtful ones probably went wrong. The rest are in order of fit."
+    legend = (
+        "Failed cases have no results. Doubtful ones probably went wrong. The rest are in order of fit. "
+        "Overlap is the share of the fixed image that the moving one covers, and is not Dice."
+    )
     titles = [column.replace("_", " ") for column in ("id", *columns)]
     return page("Cohort report", facts, {"Cases, worst first": table(titles, lines)}, legend)

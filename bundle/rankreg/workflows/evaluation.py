@@ -74,11 +74,8 @@ class Evaluation:
             faults = [f"{fault}: {found[fault]}" for fault in (*_FAULTS, "empty cases") if found[fault]]
             lines.append(f"{method}: {'; '.join([', '.join(means), f'''cases: {found['cases']}''', *faults])}")
         for each in summary.get("comparisons", ()):
-            lines.append(
-                "{methods[0]} less {methods[1]}: Dice {dice_difference:+.3f}, Wilcoxon p {wilcoxon_p:.3g}".format(
-                    **each
-                )
-            )
+            test = f", Wilcoxon p {each['wilcoxon_p']:.3g}" if each["cases"] > 1 else ""
+            lines.append(f"{' minus '.join(each['methods'])}: Dice {each['dice_difference']:+z.3f}{test}")
         if self.landmarks:
             lines.append(
                 "Landmark error in mm: {before[mean]:.3f} before, {after[mean]:.3f} after".format(

@@ -103,6 +103,12 @@ class Segmentation:
         ]
 
     @property
+    def outvoted(self) -> list[int]:
+        """The labels that some atlas put on the target, and that won no voxel."""
+        proposed = {int(self.ids[place]) for tile in self.tiles for place in tile.places}
+        return [row["label"] for row in self.volumes if row["label"] in proposed and not row["voxels"]]
+
+    @property
     def confidence(self) -> float:
         """The mean over labels. It ranks cases; it is not the Dice that a person's labels would give."""
         return round(float(np.mean([row["confidence"] for row in self.volumes])), 4)
@@ -117,7 +123,9 @@ class Segmentation:
 
     @functools.cached_property
     def doubts(self) -> list[str]:
-        """Why this segmentation probably failed: most of even the best atlases did."""
+        """Why this segmentation probably failed: it is empty, or most of even the best atlases failed."""
+        if not any(row["voxels"] for row in self.volumes):
+            return ["no voxel got a label; the atlases' structures miss the target, or are too small for them to agree"]
         each = [(vote.name, doubts_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:_ASKED]]
         failed = [f"with atlas {name}, {why[0]}" for name, why in each if why]
         return failed[:1] if 2 * len(failed) > len(each) else []
