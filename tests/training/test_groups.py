@@ -26,7 +26,6 @@ def gain(folder):
 @pytest.mark.parametrize("overlays", [["mvmm", "labels_only"], ["weakly"], ["mvmm", "slices"]], ids="+".join)
 def test_label_losses_learn(data, tmp_path, overlays):
     options = {"label_sigma_vox": 0.5, "bending_weight": 0.05} if "labels_only" in overlays else {}
-    options |= {"compression_weight": 100} if "weakly" in overlays else {}
     run_bundle(
         "training", "train", *overlays, dataset_dir=data, output_dir=tmp_path, steps=70, validations=1, **options
     )
