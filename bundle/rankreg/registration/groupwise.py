@@ -14,7 +14,7 @@ from rankreg.ops.sampling import compose
 from rankreg.registration.learned import predict
 from rankreg.registration.planner import for_contrast, group_levels
 from rankreg.registration.pyramid import optimise
-from rankreg.registration.race import Race, differ_in_shading
+from rankreg.registration.race import Race
 from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution, Solver, sharing_a_plan
 from rankreg.registration.updates import Anchored, Diffeomorphic
@@ -37,10 +37,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     # The mean of different contrasts would look like none of them.
     alike = [index for index, race in enumerate(races) if race.plan.same_contrast or scans[index] is reference]
 
-    shaded = any(differ_in_shading(reference, scan, race) for scan, race in zip(scans, races, strict=True))
-    seen = [scan.even for scan in scans] if shaded else scans
-
-    def template(scans: Sequence[Scan], spacing_mm: float = 0) -> Scan:
+    def template(spacing_mm: float = 0) -> Scan:
         return mean_scan([scans[index] for index in alike], [transforms[index] for index in alike], grid, spacing_mm)
 
     if solver.network is not None:
@@ -48,17 +45,17 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     rule, rounds = Diffeomorphic if solver.network is None else Anchored, [transforms]
     shared = races[scans.index(reference)].plan
     for level in group_levels(shared, solver.labelled) if solver.refine else ():
-        mean, moved = template(seen, level.spacing_mm), list(transforms)
+        mean, moved = template(level.spacing_mm), list(transforms)
         for batch, plan in sharing_a_plan(races):
             own = for_contrast(level, plan.same_contrast)
-            found = optimise(mean, [seen[n] for n in batch], [transforms[n] for n in batch], [own], rule)
+            found = optimise(mean, [scans[n] for n in batch], [transforms[n] for n in batch], [own], rule)
             for n, transform in zip(batch, found, strict=True):
                 moved[n] = transform
         transforms = _centred(moved)
         rounds.append(transforms)
-    solutions = [Solution(list(steps), race.plan, shaded) for *steps, race in zip(*rounds, races, strict=True)]
+    solutions = [Solution(list(steps), race.plan) for *steps, race in zip(*rounds, races, strict=True)]
     transforms = [solution.transform for solution in solutions]
-    return template(scans), [solutions[place] for place in np.argsort(order)]
+    return template(), [solutions[place] for place in np.argsort(order)]
 
 
 def mean_scan(scans: Sequence[Scan], transforms: Sequence[Transform], grid: Grid, spacing_mm: float = 0) -> Scan:
