@@ -6,6 +6,7 @@ The rows of MONAI Label need it installed.
 """
 
 import contextlib
+import functools
 import importlib.util
 import json
 import os
@@ -118,7 +119,8 @@ def features(shape, spacing):
         Path("atlases", kind).mkdir(parents=True)
     for n, (image, labels) in enumerate(others):
         write(image, f"atlases/images/{n}.nii.gz"), write(labels, f"atlases/labels/{n}.nii.gz")
-    write(fixed, "fixed.nii.gz"), write(truth, "truth.nii.gz"), write_dicom(fixed, Path("series"))
+    write(fixed, "fixed.nii.gz"), write(truth, "truth.nii.gz")
+    series = functools.cache(lambda: write_dicom(fixed, Path("series")))  # MONAI Label's pydicom is too old for this
     moving, labels = "atlases/images/0.nii.gz", "atlases/labels/0.nii.gz"
     result, image = rankreg.register("fixed.nii.gz", moving), rankreg.Image.read(fixed)
     result.transform.save("field.nii.gz")
@@ -141,7 +143,7 @@ def features(shape, spacing):
 
     itk = "SimpleITK"
     yield "read `.nii.gz`", lambda: rankreg.Image.read("fixed.nii.gz"), itk, lambda: sitk.ReadImage("fixed.nii.gz")
-    yield "read a DICOM series", lambda: rankreg.Image.read("series"), itk, lambda: read_dicom("series")
+    yield "read a DICOM series", lambda: rankreg.Image.read(series()), itk, lambda: read_dicom(series())
     yield "write `.nii.gz`", lambda: image.save("out.nii.gz"), itk, lambda: write(fixed, "out.nii.gz")
     yield "write a field", lambda: result.transform.save("out.nii.gz"), itk, lambda: write(field, "out.nii.gz")
     yield (

@@ -33,7 +33,9 @@ class Trainer(SupervisedTrainer):
 
     loss_function: RegistrationLoss
 
-    def __init__(self, handlers: Sequence[Any], max_epochs: int = 1, cuda_graph: bool = True, **arguments: Any) -> None:
+    def __init__(
+        self, handlers: Sequence[Any], max_epochs: int = 1, cuda_graph: bool = False, **arguments: Any
+    ) -> None:
         if max_epochs != 1:
             raise InputError("training is one long epoch; set its length with --steps or --max_minutes")
         super().__init__(max_epochs=1, decollate=False, **arguments)
