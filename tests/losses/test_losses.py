@@ -56,6 +56,17 @@ def test_low_rank_gradient_is_finite_at_zero_and_skips_the_fixed_image(pair):
 
 
 @pytest.mark.parametrize("rank", [10, 48, 0, 1.0, -3, "half", True])
+@pytest.mark.parametrize("shape", [(12, 20), (20, 12)])
+def test_blank_and_flat_slices_give_a_finite_loss(shape):
+    fixed = torch.rand(1, 1, 3, *shape)
+    fixed[:, :, 0], fixed[:, :, 1] = 0, 0.5
+    warped = (fixed + 0.1).requires_grad_()
+    loss = LowRankLoss()(warped, fixed)
+    loss.backward()
+    assert 0.05 < loss < 0.1  # a projection of the difference, which the flat slice and most of the last one keep
+    assert warped.grad.isfinite().all()
+
+
 def test_a_rank_that_means_nothing_is_refused(pair, rank):
     with pytest.raises(InputError, match="rank"):
         LowRankLoss(rank)(*pair)

@@ -59,6 +59,23 @@ def test_thin_volumes_get_true_gradients_in_mixed_precision(shape, stride):
         assert (found - expected).abs().max() < 0.05 * expected.abs().max()
 
 
+def test_training_may_follow_inference_mode():
+    network, pair = RegistrationNet((12, 16, 20), 1.0), torch.rand(1, 2, 13, 19, 23)
+    with torch.inference_mode():
+        network.eval()(pair)
+    network.train()(pair).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("members", [2, 3])
+def test_a_batch_that_was_analysed_first_gives_the_same_loss(members):
+    image = torch.rand(2, members, 12, 16, 20, generator=torch.Generator().manual_seed(0))
+    batch, fields = {"image": image, "inside": torch.ones_like(image)}, [torch.rand(2 * members - 2, 3, 12, 16, 20)]
+    loss = RegistrationLoss(LowRankLoss(axis="all"), 0, contrast_sigma_vox=2.5)
+    assert len(loss.analysed(batch)["analysis"]) == 6
+    assert float(loss(fields, loss.analysed(batch))) == pytest.approx(float(loss(fields, batch)), 1e-5)
+
+
 def test_a_checkpoint_carries_its_settings(tmp_path):
     network, pair = shaken(RegistrationNet((8, 12, 16), 2.5, scales=(1,), width=8)).eval(), torch.rand(1, 2, 8, 12, 16)
     torch.save(network.state_dict(), tmp_path / "model.pt")

@@ -15,13 +15,15 @@ _IN_GRAPHS: dict[int, Tensor] = {}  # a CUDA graph holds addresses only, and out
 class Constant:
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
-        self._placed = functools.cache(torch.from_numpy(array).to)
+        self._placed: dict[tuple[torch.device, torch.dtype], Tensor] = {}
 
     def like(self, tensor: Tensor) -> Tensor:
         """The values on that tensor's device, and of its type."""
         if is_recording():  # an export's stand-in must not be kept
             return tensor.new_tensor(self.array)
-        placed = self._placed(tensor.device, tensor.dtype)
+        if (placed := self._placed.get(kind := (tensor.device, tensor.dtype))) is None:
+            with torch.inference_mode(False):  # or later training could not use it
+                placed = self._placed[kind] = torch.from_numpy(self.array).to(*kind)
         if placed.is_cuda and torch.cuda.is_current_stream_capturing():
             _IN_GRAPHS[id(placed)] = placed
         return placed
