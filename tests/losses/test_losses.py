@@ -55,7 +55,6 @@ def test_low_rank_gradient_is_finite_at_zero_and_skips_the_fixed_image(pair):
     assert fixed.grad is None
 
 
-@pytest.mark.parametrize("rank", [10, 48, 0, 1.0, -3, "half", True])
 @pytest.mark.parametrize("shape", [(12, 20), (20, 12)])
 def test_blank_and_flat_slices_give_a_finite_loss(shape):
     fixed = torch.rand(1, 1, 3, *shape)
@@ -67,6 +66,7 @@ def test_blank_and_flat_slices_give_a_finite_loss(shape):
     assert warped.grad.isfinite().all()
 
 
+@pytest.mark.parametrize("rank", [10, 48, 0, 1.0, -3, "half", True])
 def test_a_rank_that_means_nothing_is_refused(pair, rank):
     with pytest.raises(InputError, match="rank"):
         LowRankLoss(rank)(*pair)
