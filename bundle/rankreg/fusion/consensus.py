@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rankreg.fusion.ballot import Atlas, Ballot
 from rankreg.fusion.tiles import fuse
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
@@ -24,6 +25,15 @@ _COLOURS = 3  # labels take turns at this many channels, so the cost does not gr
 _LABEL_CONTRAST = 0.3
 _NEAR_SIGMA_VOX, _NEAR_GAIN, _FAR = 3.0, 8.0, 0.05  # a voxel's weight is the smoothed share of labels, times the gain
 _AT_ONCE_VOXELS = 2e6
+_FEWEST_ATLASES, _MOST_LABELLED_VOXELS = 3, 1e5
+
+
+def worth_refining(target: Scan, atlases: Sequence[Atlas]) -> bool:
+    """Large structures hold their own in the first registration. Refining them takes seconds, and loses a little."""
+    sizes_mm = [int(atlas.labels.classes.count_nonzero()) * _voxel_mm(atlas.labels.grid) for atlas in atlases]
+    return len(atlases) >= _FEWEST_ATLASES and bool(
+        np.median(sizes_mm) < _MOST_LABELLED_VOXELS * _voxel_mm(target.grid)
+    )
 
 
 def refined_together(
@@ -57,6 +67,11 @@ def refined_together(
 def batch_size(target: Scan) -> int:
     """How many atlases are registered at once. Each holds its pyramid in memory meanwhile."""
     return max(int(_AT_ONCE_VOXELS * (1 if target.values.is_cpu else 30) / target.grid.voxels), 1)
+
+
+def _voxel_mm(grid: Grid) -> float:
+    """A voxel's volume or, in 2-D, its area."""
+    return float(grid.spacing_mm[grid.spans].prod())
 
 
 def _coloured(labels: LabelMap, ids: np.ndarray, colours: np.ndarray) -> LabelMap:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from rankreg.devices import choose_device
 from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.ballot import Atlas
-from rankreg.fusion.consensus import batch_size, refined_together
+from rankreg.fusion.consensus import batch_size, refined_together, worth_refining
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
 from rankreg.geometry.image import Image
@@ -33,7 +33,6 @@ from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_ex
 
 MOST_ATLASES = 30
 _GROUP_SIZE = 4
-_FEWEST_TO_AGREE = 3
 
 
 @torch.no_grad()
@@ -95,7 +94,7 @@ def segment(
     alike = 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
     placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
-    if refine and len(votes) >= _FEWEST_TO_AGREE:
+    if refine and worth_refining(scan, placed):
         placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike)
     tiles = list(fuse(scan, placed, ids, RULES[fusion]))
     inputs |= model_input(model)
