@@ -57,7 +57,7 @@ def test_low_rank_gradient_is_finite_at_zero_and_skips_the_fixed_image(pair):
 
 @pytest.mark.parametrize("shape", [(12, 20), (20, 12)])
 def test_blank_and_flat_slices_give_a_finite_loss(shape):
-    fixed = torch.rand(1, 1, 3, *shape)
+    fixed = torch.rand(1, 1, 3, *shape, generator=torch.Generator().manual_seed(0))
     fixed[:, :, 0], fixed[:, :, 1] = 0, 0.5
     warped = (fixed + 0.1).requires_grad_()
     loss = LowRankLoss()(warped, fixed)

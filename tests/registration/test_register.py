@@ -215,3 +215,10 @@ def test_a_good_field_as_the_start_is_kept(error, tmp_path):
 
 def test_a_channel_that_covers_a_slab_makes_no_false_edge(error):
     assert error([FIXED, FIXED[:, :, :20]], [MOVING, MOVING], within=ORGANS[:, :, :18]) < 0.45
+
+
+@pytest.mark.parametrize("as_transform", [False, True])
+def test_a_start_that_flattens_space_is_refused(as_transform):
+    flat, grid = np.diag([1.0, 1, 0, 1]), rankreg.Image.read(FIXED).grid
+    with pytest.raises(rankreg.InputError, match="cannot be inverted"):
+        rankreg.register(FIXED, MOVING, initial=rankreg.Transform.linear(grid, grid, flat) if as_transform else flat)

@@ -118,7 +118,10 @@ def _initial(initial: Any, fixed: Grid, moving: Grid) -> Transform:
     if isinstance(initial, str) and initial == "identity":
         return Transform.linear(fixed, moving)
     if isinstance(initial, Transform | str | os.PathLike):
-        return dataclasses.replace(read_transform(initial, grid=fixed), fixed=fixed, moving=moving, inverse_of=None)
-    if np.shape(initial) != (4, 4):
+        start = dataclasses.replace(read_transform(initial, grid=fixed), fixed=fixed, moving=moving, inverse_of=None)
+    else:
+        start = Transform.linear(fixed, moving, np.array(initial, float))
+    if start.matrix.shape != (4, 4):
         raise InputError("the initial transform must be a 4×4 matrix")
-    return Transform.linear(fixed, moving, invertible(np.array(initial, float), "initial"))
+    invertible(start.matrix, "initial")
+    return start

@@ -98,13 +98,13 @@ def segment(
         placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike)
     tiles = list(fuse(scan, placed, ids, RULES[fusion]))
     inputs |= model_input(model)
-    result = Segmentation(image, scan, votes, tiles, ids, names, fusion, inputs, (), time.perf_counter() - began)
-    if outvoted := ", ".join(map(str, result.outvoted)):
-        notes.append(
-            f"{image.name}: the atlases do not agree on a place for label {outvoted}; its volume of 0 is no measurement"
-        )
-        logging.getLogger("rankreg").warning(notes[-1])
-    return dataclasses.replace(result, notes=tuple(notes))
+    seconds = time.perf_counter() - began
+    result = Segmentation(image, scan, votes, tiles, ids, names, fusion, inputs, tuple(notes), seconds)
+    if not (outvoted := ", ".join(map(str, result.outvoted))):
+        return result
+    note = f"{image.name}: the atlases do not agree on a place for label {outvoted}; its volume of 0 is no measurement"
+    logging.getLogger("rankreg").warning(note)
+    return dataclasses.replace(result, notes=(*notes, note))
 
 
 def _refined(
