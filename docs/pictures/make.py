@@ -5,9 +5,9 @@ from pathlib import Path
 import rankreg
 import torch
 from matplotlib.figure import Figure
-from rankreg.geometry.intensity import normalised
 from rankreg.losses import LowRankLoss
 from rankreg.losses.appearance import APPEARANCES
+from rankreg.preprocessing.normalisation import normalised
 from rankreg.report.planes import blend, grey, outlined
 from rankreg.studies.figures import pictures_figure
 from rankreg.training.phantoms import phantom

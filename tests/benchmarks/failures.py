@@ -12,9 +12,9 @@ import sys
 import numpy as np
 import rankreg
 import torch
-from rankreg.geometry.intensity import normalised
 from rankreg.metrics.overlap import dice
-from rankreg.registration.doubts import evidence_for
+from rankreg.preprocessing.normalisation import normalised
+from rankreg.quality.checks import evidence_for
 from rankreg.training.transforms import Noise
 from scipy.optimize import minimize
 

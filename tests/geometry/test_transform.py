@@ -5,10 +5,11 @@ import pytest
 import SimpleITK as sitk
 import torch
 from rankreg import Image, LabelMap, Transform
-from rankreg.geometry.intensity import noise_sigma, useful_range
+from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.stored import read_transform
 from rankreg.metrics.jacobian import jacobian_determinant
-from rankreg.registration.unfold import unfolded
+from rankreg.preprocessing.noise import noise_sigma
+from rankreg.registration.stages.unfolding import unfolded
 from support import array, as_itk, error_mm, grid_like, itk_phantom, offsets, smooth_warp, with_values, write
 
 LPS = np.array([-1, -1, 1])

@@ -58,7 +58,7 @@ def test_several_series_are_listed(tmp_path):
 @pytest.mark.parametrize("vendor", ["ge", "hitachi", "philips", "philips_enhanced", "siemens"])
 def test_real_series_match_their_references(vendor):
     image, reference = (Image.read(SHARED / "formats/dicom2nifti" / name) for name in (vendor, f"{vendor}_ref.nii.gz"))
-    assert image.grid.upright().matches(reference.grid.upright())
+    assert image.grid.reoriented().matches(reference.grid.reoriented())
     resampled = Transform.linear(reference.grid, image.grid).warp(image)
     assert np.corrcoef(resampled.values.flatten(), reference.values.flatten())[0, 1] > 0.9999
 

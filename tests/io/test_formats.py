@@ -93,7 +93,7 @@ def test_real_samples_are_read_right_or_refused_by_name():
         Image.read(FORMATS / "dcm_qa/ct_gantry_tilt_uneven")
     jpeg2000, labels = (FORMATS / "totalseg" / name for name in ("example_ct_dicom", "example_seg_dicom.nii.gz"))
     image, labels = Image.read(jpeg2000), LabelMap.read(labels)
-    assert image.grid.upright().matches(labels.grid.upright())
+    assert image.grid.reoriented().matches(labels.grid.reoriented())
     liver = Transform.linear(image.grid, labels.grid).warp(labels).array == 5
     assert 30 < image.values[liver].median() < 150  # Hounsfield units
 

@@ -3,10 +3,10 @@
 import pytest
 import torch
 from rankreg import Transform
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.optimizers import Affine, Anchored, Diffeomorphic, Rigid
 from rankreg.registration.plan import METRICS, Level
-from rankreg.registration.pyramid import Objective, optimise
-from rankreg.registration.scan import Scan
-from rankreg.registration.updates import Affine, Anchored, Diffeomorphic, Rigid
+from rankreg.registration.solver import Objective, optimise
 from rankreg.training.phantoms import phantom
 
 IMAGES = [phantom(seed, shape)[0] for seed, shape in enumerate([(14, 20, 20), (16, 22, 21), (15, 21, 24)])]

@@ -5,8 +5,8 @@ import pytest
 import torch
 from rankreg import Plan
 from rankreg.geometry.grid import Grid
-from rankreg.registration.planner import PRESETS, derive_plan
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.planning.rules import PRESETS, derive_plan
 
 
 @pytest.mark.parametrize("seed", range(40))

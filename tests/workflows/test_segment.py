@@ -7,9 +7,9 @@ import rankreg
 import SimpleITK as sitk
 from rankreg.cli import main
 from rankreg.fusion import tiles
-from rankreg.fusion.ballot import Atlas
 from rankreg.fusion.consensus import refined_together
 from rankreg.fusion.rules import vote
+from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.transform import translation
 from support import array, csv_rows, grid_like, itk_phantom, mean_dice, read_dicom_seg, with_values, write, write_dicom
 

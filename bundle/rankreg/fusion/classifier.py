@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rankreg.fusion.ballot import Ballot, as_probabilities
+from rankreg.fusion.warped_atlases import WarpedAtlases, as_probabilities
 
 SEED = 0
 _DISPUTED = 0.985  # the leading label's smoothed share is below this
@@ -21,18 +21,18 @@ _CONTEXT_SIGMA_VOX, _CONTEXT_VOX = 0.7, 2  # of the intensities around the patch
 _TRAINING_VALUES, _CHUNK = 2e7, 2**15
 
 
-def classify(ballot: Ballot, elsewhere: Tensor) -> Tensor:
+def classify(atlases: WarpedAtlases, elsewhere: Tensor) -> Tensor:
     """The classifier's probabilities at the disputed voxels, and `elsewhere` at the others."""
-    total = ballot.shares.sum(0, keepdim=True)
+    total = atlases.shares.sum(0, keepdim=True)
     votes = as_probabilities(total)
-    voxels = (ballot.smooth(votes, 1).amax(1)[0] < _DISPUTED).logical_and_(total.sum(1)[0] > 0).nonzero()
+    voxels = (atlases.smooth(votes, 1).amax(1)[0] < _DISPUTED).logical_and_(total.sum(1)[0] > 0).nonzero()
     if len(voxels) < 2:
         return elsewhere
     generator = torch.Generator().manual_seed(SEED)
-    describe, count = _Features(ballot, voxels), len(ballot.images)
-    each = int(_TRAINING_VALUES / count / describe(ballot.target, votes, voxels[:1]).shape[1])
+    describe, count = _Features(atlases, voxels), len(atlases.images)
+    each = int(_TRAINING_VALUES / count / describe(atlases.target, votes, voxels[:1]).shape[1])
     inputs, answers = [], []
-    for image, shares in zip(ballot.images.split(1), ballot.shares.split(1), strict=True):
+    for image, shares in zip(atlases.images.split(1), atlases.shares.split(1), strict=True):
         chosen = voxels[torch.randperm(len(voxels), generator=generator)[:each]]
         inputs.append(describe(image, as_probabilities(total - shares), chosen))
         answers.append(shares[0][:, *chosen.T].T)  # all zero, and so without effect, where the atlas does not reach
@@ -40,20 +40,20 @@ def classify(ballot: Ballot, elsewhere: Tensor) -> Tensor:
     layers = _trained(torch.cat(inputs), torch.cat(answers), steps, generator)
     result = elsewhere.clone()
     for chunk in voxels.split(_CHUNK):
-        result[0][:, *chunk.T] = _activations(layers, describe(ballot.target, votes, chunk))[-1].softmax(1).T
+        result[0][:, *chunk.T] = _activations(layers, describe(atlases.target, votes, chunk))[-1].softmax(1).T
     return result
 
 
 class _Features:
     """A voxel's patch of intensities, their wider context, the votes at and around it, and its place."""
 
-    def __init__(self, ballot: Ballot, disputed: Tensor) -> None:
-        self.ballot, self.disputed = ballot, disputed
-        reach = (range(-1, 2) if fine > 0.5 else [0] for fine in ballot.fineness)  # not across thick slices
+    def __init__(self, atlases: WarpedAtlases, disputed: Tensor) -> None:
+        self.atlases, self.disputed = atlases, disputed
+        reach = (range(-1, 2) if fine > 0.5 else [0] for fine in atlases.fineness)  # not across thick slices
         self.patch = disputed.new_tensor(list(itertools.product(*reach)))
         self.cross = self.patch[self.patch.abs().sum(1) <= 1]
-        self.last = disputed.new_tensor(ballot.grid.shape) - 1
-        self.strides = disputed.new_tensor([ballot.grid.shape[1] * ballot.grid.shape[2], ballot.grid.shape[2], 1])
+        self.last = disputed.new_tensor(atlases.grid.shape) - 1
+        self.strides = disputed.new_tensor([atlases.grid.shape[1] * atlases.grid.shape[2], atlases.grid.shape[2], 1])
         self.spread, self.centre = torch.std_mean(disputed.float(), 0)
 
     def __call__(self, image: Tensor, votes: Tensor, voxels: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ class _Features:
             return volume[0].flatten(1).T[index].flatten(1)
 
         spread, mean = torch.std_mean(image[0, 0][*self.disputed.T])
-        image, votes, smooth = (image - mean) / (spread + 1e-6), 2 * votes - 1, self.ballot.smooth
+        image, votes, smooth = (image - mean) / (spread + 1e-6), 2 * votes - 1, self.atlases.smooth
         ring = self.patch if len(self.patch) <= 9 else self.cross
         parts = [around(image, self.patch), around(smooth(image, _CONTEXT_SIGMA_VOX), _CONTEXT_VOX * ring)]
         parts += [around(votes, 0 * self.cross[:1]), around(smooth(votes, 1), 2 * self.cross)]

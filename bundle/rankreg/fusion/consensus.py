@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rankreg.fusion.ballot import Atlas, Ballot
 from rankreg.fusion.tiles import fuse
+from rankreg.fusion.warped_atlases import Atlas, WarpedAtlases
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.optimizers import Diffeomorphic
 from rankreg.registration.plan import Plan
-from rankreg.registration.pyramid import optimise
-from rankreg.registration.scan import Scan
-from rankreg.registration.updates import Diffeomorphic
+from rankreg.registration.solver import optimise
 
 _COLOURS = 3  # labels take turns at this many channels, so the cost does not grow with their number
 _LABEL_CONTRAST = 0.3
@@ -37,7 +37,7 @@ def worth_refining(target: Scan, atlases: Sequence[Atlas]) -> bool:
 
 
 def refined_together(
-    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, plan: Plan, rule: Callable[[Ballot], Tensor]
+    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, plan: Plan, rule: Callable[[WarpedAtlases], Tensor]
 ) -> list[Transform]:
     """New maps from the target to the atlases, good near the labels only. `rule` finds the consensus."""
     *coarse, fine = plan.deformable[-3:]
@@ -82,7 +82,7 @@ def _coloured(labels: LabelMap, ids: np.ndarray, colours: np.ndarray) -> LabelMa
 
 def _shares(labels: LabelMap, scan: Scan) -> Tensor:
     in_place = Transform.linear(scan.grid, scan.grid).to(scan.values.device)
-    return in_place.pull_shares(labels, labels.ids, scan.grid)[:, :-1]
+    return in_place.resample_shares(labels, labels.ids, scan.grid)[:, :-1]
 
 
 def _with_labels(scan: Scan, shares: Tensor) -> Scan:

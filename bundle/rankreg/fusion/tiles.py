@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rankreg.fusion.ballot import Atlas, Ballot
+from rankreg.fusion.warped_atlases import Atlas, WarpedAtlases
 from rankreg.geometry.grid import Box
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 
-_MOST_VALUES = 4e7  # atlases × classes × voxels in one ballot
+_MOST_VALUES = 4e7  # atlases × classes × voxels in one box
 _SMALLEST_SIDE = 16
 _REACH_VOX, _CONTEXT_VOX = 3, 4  # how far a label may grow beyond all votes, and how far a rule looks
 
@@ -23,7 +23,9 @@ class Tile:
     probabilities: Tensor  # (class, z, y, x)
 
 
-def fuse(target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, rule: Callable[[Ballot], Tensor]) -> Iterator[Tile]:
+def fuse(
+    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, rule: Callable[[WarpedAtlases], Tensor]
+) -> Iterator[Tile]:
     """The tiles that cover all labelled voxels of `target`."""
     grid = target.grid
     votes = np.empty((len(atlases), *grid.shape), np.int16)  # the place of each atlas's nearest label
@@ -44,9 +46,9 @@ def fuse(target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, rule: Callable
         if divisible and size * len(places) > _MOST_VALUES:
             boxes += _halves(box)
             continue
-        ballot = Ballot.cast(target.cropped(outer), atlases, ids[places])
+        warped_atlases = WarpedAtlases.onto(target.cropped(outer), atlases, ids[places])
         inner = [slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)]
-        yield Tile(box, torch.from_numpy(places), rule(ballot)[0][:, *inner].cpu())
+        yield Tile(box, torch.from_numpy(places), rule(warped_atlases)[0][:, *inner].cpu())
 
 
 def _halves(box: Box) -> list[Box]:

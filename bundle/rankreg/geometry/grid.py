@@ -120,7 +120,7 @@ class Grid:
         sides = np.where(self.spans, np.maximum(np.round(self.extent_mm / spacing_mm), 2), 1)
         return tuple(int(side) for side in sides)
 
-    def upright_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def standard_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The order of axes, and those then to be flipped, that run nearest to superior, anterior and right.
 
         An axis of one voxel comes first, whichever way it points.
@@ -132,9 +132,9 @@ class Grid:
         )
         return tuple(axis for axis, _ in axes), tuple(i for i, (_, flipped) in enumerate(axes) if flipped)
 
-    def upright(self) -> "Grid":
-        """The same voxels, counted along `upright_axes`."""
-        order, flipped = self.upright_axes()
+    def reoriented(self) -> "Grid":
+        """The same voxels, counted along `standard_axes`."""
+        order, flipped = self.standard_axes()
         axes = self.affine[:3, order] * [-1 if axis in flipped else 1 for axis in range(3)]
         return Grid.centred([self.shape[axis] for axis in order], axes, self.centre_mm)
 

@@ -1,9 +1,7 @@
-"""What an image's values say about it: its useful range, its background and its noise."""
+"""What an image's values say about it: its useful range and its background."""
 
 import numpy as np
 from torch import Tensor
-
-from rankreg.ops import filters
 
 _SAMPLE = 16384  # voxels that a quantile is taken from
 _BELOW_AIR_HU = -1100
@@ -47,28 +45,6 @@ def _ends(ordered: np.ndarray) -> tuple[float, float]:
     return float(ordered[tail]), float(ordered[-1 - tail])
 
 
-def normalised(values: Tensor, bounds: tuple[float, float] | None = None) -> Tensor:
-    """The useful range scaled to [0, 1] and clipped. Missing voxels become 0."""
-    low, high = bounds or useful_range(values)
-    return (values - low).div_(high - low or 1.0).nan_to_num_(0, 0, 0).clamp_(0, 1)
-
-
-def levelled(volumes: Tensor, sigma_vox: tuple[float, ...], flat: float) -> Tensor:
-    """Each channel less its local mean and over its local spread. A variance below `flat` is not amplified."""
-    local_mean = filters.gaussian(tuple(volumes.shape[2:]), sigma_vox)
-    detail = volumes - local_mean(volumes)
-    return detail * (local_mean(detail.square()) + flat).rsqrt()
-
-
 def background_of(values: Tensor) -> float:
     """The value of empty space: zero, or the foot of the range where that is lower, as air is in CT."""
     return min(useful_range(values)[0], 0.0)
-
-
-def noise_sigma(values: Tensor, coarse_axis: int = 0) -> float:
-    """The standard deviation of white noise in (z, y, x), from the median finest diagonal detail within slices."""
-    slices = np.moveaxis(values.detach().cpu().numpy(), coarse_axis, 0)
-    slices = slices[:: max(slices.size // (4 * _SAMPLE), 1)]
-    detail = np.abs(slices[:, :-1:2, :-1:2] - slices[:, 1::2, :-1:2] - slices[:, :-1:2, 1::2] + slices[:, 1::2, 1::2])
-    detail = np.sort(detail[detail > 0])  # flat padding says nothing about the noise
-    return float(detail[len(detail) // 2]) / 2 / 0.6745 if detail.size else 0.0

@@ -101,14 +101,14 @@ class Transform:
             return fitted_to_round_trip(offsets, self.fixed, self.inverse_of.displacement_mm(), self.inverse_of.fixed)
         return offsets
 
-    def pull(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
+    def resample(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
         """Sample a volume on `source` at the mapped voxels of `target`. A last channel marks the inside."""
         field = None if self.is_linear else self.field_on(target).to(volume.device)
         matrix = as_batch(source.inverse @ self.matrix @ target.affine, volume)
         return sample(volume, field, matrix, target.shape, nearest=nearest, coverage=True)
 
-    def pull_shares(self, labels: LabelMap, ids: np.ndarray, target: Grid) -> Tensor:
-        """As `pull`, for the share of each of `ids` in each voxel. Memory follows `target`, not the label map."""
+    def resample_shares(self, labels: LabelMap, ids: np.ndarray, target: Grid) -> Tensor:
+        """As `resample`, for the share of each of `ids` in each voxel. Memory follows `target`, not the label map."""
         matrix = as_batch(labels.grid.inverse @ self.matrix @ target.affine, self.field)
         field = self.field_on(target)
         box = labels.grid.box(
@@ -120,10 +120,14 @@ class Transform:
     def warp(self, moving: Warpable) -> Warpable:
         """An image or label map of the moving space, on the fixed grid. What lies outside it is background."""
         if isinstance(moving, LabelMap):
-            classes, inside = self.pull(moving.classes[None, None].float(), moving.grid, self.fixed, nearest=True)[0]
+            classes, inside = self.resample(moving.classes[None, None].float(), moving.grid, self.fixed, nearest=True)[
+                0
+            ]
             return dataclasses.replace(moving, classes=classes.mul_(inside).to(torch.int16), grid=self.fixed)
         fill = background_of(moving.values)
-        values, inside = self.pull(moving.values.nan_to_num(fill, fill, fill)[None, None], moving.grid, self.fixed)[0]
+        values, inside = self.resample(moving.values.nan_to_num(fill, fill, fill)[None, None], moving.grid, self.fixed)[
+            0
+        ]
         return dataclasses.replace(moving, values=torch.where(inside > 0, values, fill), grid=self.fixed)
 
     def inverse(self) -> "Transform":

@@ -11,7 +11,7 @@ from monai.transforms import MapTransform, RandomizableTransform
 from monai.utils import convert_to_dst_type, ensure_tuple
 
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.intensity import normalised
+from rankreg.preprocessing.normalisation import normalised
 from rankreg.training.transforms import Noise
 from rankreg.workflows.register import register
 

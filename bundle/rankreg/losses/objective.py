@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rankreg.geometry.intensity import levelled
 from rankreg.losses.labels import LabelLoss
 from rankreg.losses.similarity import Similarity
 from rankreg.ops.fields import group_mean
 from rankreg.ops.regularity import bending_energy, compression
 from rankreg.ops.sampling import sample
+from rankreg.preprocessing.normalisation import levelled
 
 _EARLIER_WEIGHT = 0.1
 _LEAST_VOLUME = 0.5

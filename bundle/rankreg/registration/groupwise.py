@@ -11,13 +11,13 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform, translation
 from rankreg.ops import filters
 from rankreg.ops.sampling import compose
-from rankreg.registration.learned import predict
-from rankreg.registration.planner import for_contrast, group_levels
-from rankreg.registration.pyramid import optimise
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.optimizers import Anchored, Diffeomorphic
+from rankreg.registration.planning.rules import for_contrast, group_levels
 from rankreg.registration.race import Race
-from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution, Solver, sharing_a_plan
-from rankreg.registration.updates import Anchored, Diffeomorphic
+from rankreg.registration.solver import optimise
+from rankreg.registration.stages.network import predict
 
 _THUMBNAIL = 12
 _CENTRING_STEPS, _CENTRED_VOX = 6, 0.01
@@ -41,7 +41,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
         return mean_scan([scans[index] for index in alike], [transforms[index] for index in alike], grid, spacing_mm)
 
     if solver.network is not None:
-        transforms = predict(grid.upright(), scans, transforms, solver.network)
+        transforms = predict(grid.reoriented(), scans, transforms, solver.network)
     rule, rounds = Diffeomorphic if solver.network is None else Anchored, [transforms]
     shared = races[scans.index(reference)].plan
     for level in group_levels(shared, solver.labelled) if solver.refine else ():
@@ -60,15 +60,15 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
 
 def mean_scan(scans: Sequence[Scan], transforms: Sequence[Transform], grid: Grid, spacing_mm: float = 0) -> Scan:
     """The mean of the scans, each where it has voxels, on `grid` or on one that is fine enough for that level."""
-    upright = grid.upright()
+    upright = grid.reoriented()
     target = upright.resized(np.minimum(upright.shape, upright.shape_at(spacing_mm / 2))) if spacing_mm else upright
     total, count = scans[0].values.new_zeros(2, 1, 1, *target.shape)
     for scan, transform in zip(scans, transforms, strict=True):
         scan = scan if target.shape == upright.shape else scan.at(spacing_mm / 2)
         source = scan.values if scan.weight is None else torch.cat([scan.values, scan.weight], 1)
-        pulled = transform.pull(source, scan.grid, target)
-        weight = pulled[:, 1:].prod(1, keepdim=True) + 1e-4  # where no member reaches, their borders carry on
-        total.addcmul_(pulled[:, :1], weight)
+        warped = transform.resample(source, scan.grid, target)
+        weight = warped[:, 1:].prod(1, keepdim=True) + 1e-4  # where no member reaches, their borders carry on
+        total.addcmul_(warped[:, :1], weight)
         count += weight
     return Scan(total / count, target, grid)
 

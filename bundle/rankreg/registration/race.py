@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Callable
 
-from rankreg.geometry.shading import shading_between
 from rankreg.geometry.transform import Transform
-from rankreg.registration.fit import Judge
+from rankreg.preprocessing.bias_field import bias_between
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.alignment import AlignmentScorer
+from rankreg.registration.optimizers import Affine, Diffeomorphic, Rigid, Update
 from rankreg.registration.plan import Plan
-from rankreg.registration.pyramid import optimise
-from rankreg.registration.scan import Scan
+from rankreg.registration.solver import optimise
 from rankreg.registration.start import Starts
-from rankreg.registration.updates import Affine, Diffeomorphic, Rigid, Update
 
 _SHADED = 1.8
 _PLAUSIBLE = 0.42  # of the best start's score
@@ -39,7 +39,7 @@ class Race:
         if any(fit.polarity < _CLEAR_POLARITY and fit.score(signed=False) > _PLAUSIBLE * best for fit in starts.fits):
             plan = planned(False)
             winner = _best_start(fixed, moving, starts, plan)
-            if Judge(fixed, moving, starts.spacing_mm / 2)([winner])[0].polarity < _SAME_POLARITY:
+            if AlignmentScorer(fixed, moving, starts.spacing_mm / 2)([winner])[0].polarity < _SAME_POLARITY:
                 return cls(starts, plan, winner)
         plan = planned(True)
         return cls(starts, plan, _best_start(fixed, moving, starts, plan))
@@ -50,8 +50,8 @@ def differ_in_shading(fixed: Scan, moving: Scan, race: Race) -> bool:
     if fixed.zero is None or moving.zero is None or not race.plan.same_contrast:
         return False
     near, far = (scan.at(race.starts.spacing_mm) for scan in (fixed, moving))
-    warped, inside = race.winner.pull(far.values[:, :1], far.grid, near.grid).split(1, 1)
-    return shading_between((near.values[:, :1] - fixed.zero) * inside, (warped - moving.zero) * inside) > _SHADED
+    warped, inside = race.winner.resample(far.values[:, :1], far.grid, near.grid).split(1, 1)
+    return bias_between((near.values[:, :1] - fixed.zero) * inside, (warped - moving.zero) * inside) > _SHADED
 
 
 def linear_rule(plan: Plan) -> type[Update]:
@@ -73,5 +73,5 @@ def _best_start(fixed: Scan, moving: Scan, starts: Starts, plan: Plan) -> Transf
         entrants = optimise(fixed, moving, starts.trusted + starts.found, plan.linear[:1], linear_rule(plan))
     if len(entrants) == 1:
         return entrants[0]
-    fits = Judge(fixed, moving, starts.spacing_mm / 2)(entrants)
+    fits = AlignmentScorer(fixed, moving, starts.spacing_mm / 2)(entrants)
     return entrants[starts.merits(entrants, fits, plan.same_contrast).argmax()]

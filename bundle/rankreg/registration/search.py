@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.intensity import levelled
 from rankreg.geometry.transform import as_batch, translation
 from rankreg.ops import filters
 from rankreg.ops.descent import central_differences
 from rankreg.ops.sampling import sample
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.normalisation import levelled
+from rankreg.preprocessing.scan import Scan
 
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
 _EDGE_WEIGHT, _DETAIL_SIGMA_VOX, _FLOOR = 0.7, 2.0, 1e-3

@@ -10,16 +10,16 @@ import numpy as np
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.networks import RegistrationNet
-from rankreg.registration.fit import Fit, Judge
-from rankreg.registration.learned import predict
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.alignment import Alignment, AlignmentScorer
+from rankreg.registration.optimizers import Anchored, Diffeomorphic, Update
 from rankreg.registration.plan import Level, Plan
-from rankreg.registration.planner import derive_plan, refinement_levels
-from rankreg.registration.pyramid import optimise
+from rankreg.registration.planning.rules import derive_plan, refinement_levels
 from rankreg.registration.race import Race, differ_in_shading, linear_rule
-from rankreg.registration.scan import Scan
+from rankreg.registration.solver import optimise
+from rankreg.registration.stages.network import predict
+from rankreg.registration.stages.unfolding import unfolded
 from rankreg.registration.start import coarse_spacing, matched_centres, plain_starts
-from rankreg.registration.unfold import unfolded
-from rankreg.registration.updates import Anchored, Diffeomorphic, Update
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Solution:
     def before(self) -> Transform:
         """The headers' placement, or matched centres for scans that lie apart."""
         grids = self.transform.fixed, self.transform.moving
-        return Transform.linear(*grids, plain_starts(*(grid.upright() for grid in grids))[0])
+        return Transform.linear(*grids, plain_starts(*(grid.reoriented() for grid in grids))[0])
 
-    def fits(self, fixed: Scan, moving: Scan) -> list[Fit]:
+    def fits(self, fixed: Scan, moving: Scan) -> list[Alignment]:
         """Before registration, and after each step."""
         return _judge(fixed, moving)([self.before, *self.steps[:-1], self.transform])
 
-    def fit(self, fixed: Scan, moving: Scan) -> Fit:
+    def fit(self, fixed: Scan, moving: Scan) -> Alignment:
         return _judge(fixed, moving)([self.transform])[0]
 
 
@@ -82,7 +82,7 @@ class Solver:
         for batch, plan in sharing_a_plan(races):
             levels, rule = self._remaining(plan, initial)
             shaded = any(differ_in_shading(fixed, members[n], races[n]) for n in batch)
-            target, *scans = (scan.even if shaded else scan for scan in (fixed, *(members[n] for n in batch)))
+            target, *scans = (scan.bias_corrected if shaded else scan for scan in (fixed, *(members[n] for n in batch)))
             for level in levels:
                 found = optimise(target, scans, [steps[n][-1] for n in batch], [level], rule)
                 for n, transform in zip(batch, found, strict=True):
@@ -111,12 +111,12 @@ def judged_spacing(fixed: Grid, moving: Grid) -> float:
     return max(coarse_spacing(fixed, moving) / 3, fixed.mean_of(fixed.spacing_mm))
 
 
-def _judge(fixed: Scan, moving: Scan) -> Judge:
-    return Judge(fixed, moving, judged_spacing(fixed.grid, moving.grid))
+def _judge(fixed: Scan, moving: Scan) -> AlignmentScorer:
+    return AlignmentScorer(fixed, moving, judged_spacing(fixed.grid, moving.grid))
 
 
 def _centred(fixed: Grid, moving: Grid) -> Transform:
-    return Transform.linear(fixed, moving, matched_centres(fixed.upright(), moving.upright()))
+    return Transform.linear(fixed, moving, matched_centres(fixed.reoriented(), moving.reoriented()))
 
 
 def sharing_a_plan(races: Sequence[Race]) -> Iterator[tuple[list[int], Plan]]:
@@ -132,5 +132,5 @@ def median_plan(plans: Sequence[Plan]) -> Plan:
 
 def _best_linear(fixed: Scan, moving: Scan, results: Sequence[Transform], plan: Plan) -> Transform:
     """A linear result that fits no better than a trusted start gives way to it."""
-    fits = Judge(fixed, moving, plan.linear[-1].spacing_mm)(results)
+    fits = AlignmentScorer(fixed, moving, plan.linear[-1].spacing_mm)(results)
     return results[int(np.argmax([fit.score(plan.same_contrast) for fit in fits]))]

@@ -7,8 +7,8 @@ import numpy as np
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform, translation
-from rankreg.registration.fit import Fit, Judge
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.alignment import Alignment, AlignmentScorer
 from rankreg.registration.search import best_placements, rotations_to_try
 
 SEARCH_SIDE = 14  # voxels across the smaller scan while starts are compared
@@ -26,20 +26,20 @@ class Starts:
     found: list[Transform]  # by search
     grid: Grid  # of the fixed scan
     spacing_mm: float  # at which they are compared
-    fits: list[Fit]  # of the trusted starts, then the found ones
+    fits: list[Alignment]  # of the trusted starts, then the found ones
 
     @classmethod
     def find(cls, fixed: Scan, moving: Scan, given: Transform | None, search: bool) -> "Starts":
         """A `given` start is the only one."""
         grids = fixed.source, moving.source
-        plain = [] if given else plain_starts(*(grid.upright() for grid in grids))
+        plain = [] if given else plain_starts(*(grid.reoriented() for grid in grids))
         searched = searched_starts(fixed, moving) if search and not given else []
         trusted, found = ([Transform.linear(*grids, m).to(fixed.values.device) for m in ms] for ms in (plain, searched))
         trusted = [given] if given else trusted
         spacing_mm = coarse_spacing(fixed.grid, moving.grid)
-        return cls(trusted, found, fixed.grid, spacing_mm, Judge(fixed, moving, spacing_mm)(trusted + found))
+        return cls(trusted, found, fixed.grid, spacing_mm, AlignmentScorer(fixed, moving, spacing_mm)(trusted + found))
 
-    def merits(self, transforms: Sequence[Transform], fits: Sequence[Fit], signed: bool) -> np.ndarray:
+    def merits(self, transforms: Sequence[Transform], fits: Sequence[Alignment], signed: bool) -> np.ndarray:
         """The scores of the trusted starts and then of others, which must do clearly better to win.
 
         Scans of one size are usually framed alike, so the more one of them is shifted, the more it must gain. Otherwise

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rankreg.metrics.jacobian import jacobian_determinant
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.groupwise import mean_scan
-from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution
 from rankreg.report.page import chart, page, table
 from rankreg.report.planes import grey, planes_of

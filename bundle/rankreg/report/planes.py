@@ -34,7 +34,7 @@ class Plane:
 
     def cut(self, volume: Tensor, grid: Grid, transform: Transform | None = None) -> np.ndarray:
         """The first channel of a volume on this plane, or where `transform` takes it. Black outside."""
-        values, inside = (transform or Transform.linear(grid, grid)).pull(volume[:, :1], grid, self.grid)[0, :, 0]
+        values, inside = (transform or Transform.linear(grid, grid)).resample(volume[:, :1], grid, self.grid)[0, :, 0]
         return (values * inside).cpu().numpy()
 
     def cut_labels(self, labels: LabelMap) -> np.ndarray:
@@ -59,7 +59,7 @@ class Plane:
 
 def planes_of(scan: Grid, labels: LabelMap | None = None) -> Iterator[Plane]:
     """The three planes along a scan's own axes, or the one plane of a 2-D image. They pass through `labels`."""
-    upright = Grid((2, 2, 2), scan.affine).upright().direction  # a single slice may face any way
+    upright = Grid((2, 2, 2), scan.affine).reoriented().direction  # a single slice may face any way
     lengths = abs(upright.T @ scan.direction) @ (scan.extent_mm * scan.spans)
     pixel_mm, inside = lengths.max() / _PIXELS, _point_in(labels) if labels else None
     for name, normal, up, left in (("Axial", 0, 1, 2), ("Coronal", 1, 0, 2), ("Sagittal", 2, 0, 1)):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 from rankreg.report.page import Html, table
 from rankreg.report.planes import Plane, blend, diverging, grey, mesh, outlined, planes_of
 
@@ -34,7 +34,7 @@ def comparison(
 ) -> list[Html]:
     """The pictures that `COLUMNS` names."""
     start, end = (plane.cut(moving.values, moving.grid, transform) for transform in (before, after))
-    ratio = Transform.linear(plane.grid, plane.grid).pull(jacobian[None, None], after.field_grid, plane.grid)
+    ratio = Transform.linear(plane.grid, plane.grid).resample(jacobian[None, None], after.field_grid, plane.grid)
     lines = mesh(after.field_on(plane.grid)[0, 1:, 0].double().cpu().numpy())
     pictures = [plane.figure(pixels) for pixels in (grey(end), blend(target, start), blend(target, end))]
     return [*pictures, plane.figure(diverging(ratio[0, 0, 0].cpu().numpy()), lines)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 from rankreg.report.page import Html, table
 from rankreg.report.planes import blend, grey, outlined, palette, planes_of
 

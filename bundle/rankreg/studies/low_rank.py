@@ -11,7 +11,7 @@ from rankreg.geometry.image import Image
 from rankreg.io.atomic import write_text
 from rankreg.io.folders import list_cases
 from rankreg.losses import LowRankLoss
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 from rankreg.studies.figures import lines_figure, pictures_figure
 from rankreg.studies.tables import comparison_table
 from rankreg.studies.trials import Trial, Trials, check_folders

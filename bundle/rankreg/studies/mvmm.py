@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from rankreg.errors import InputError, count_of
-from rankreg.geometry.intensity import normalised
 from rankreg.geometry.transform import Transform
 from rankreg.io.atomic import write_text
 from rankreg.losses.appearance import APPEARANCES
 from rankreg.metrics.structures import mean_of, score_structures
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.normalisation import normalised
+from rankreg.preprocessing.scan import Scan
 from rankreg.studies.figures import lines_figure, pictures_figure
 from rankreg.studies.tables import baseline_table
 from rankreg.studies.trials import Scores, Trial, Trials, check_folders
@@ -98,7 +98,7 @@ class MvMMStudy:
     def _maps(self) -> str:
         image, labels = list_atlases(self.volumes[1])[0].read()
         scan = Scan.of([image])
-        shares = Transform.linear(scan.grid, scan.grid).pull_shares(labels, labels.ids, scan.grid)[:, :-1]
+        shares = Transform.linear(scan.grid, scan.grid).resample_shares(labels, labels.ids, scan.grid)[:, :-1]
         axis = scan.grid.slice_axis
         index = int(shares[0, 0].movedim(axis, 0).sum((1, 2)).argmin())
         maps = {"image": scan.values} | {

@@ -16,7 +16,7 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.io.folders import list_cases
 from rankreg.ops import filters
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 from rankreg.training.options import flag, number
 from rankreg.training.phantoms import phantom
 

@@ -17,8 +17,8 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.io.folders import case_name
 from rankreg.losses import LabelLoss
-from rankreg.registration.learned import grid_about, resampled
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.stages.network import grid_about, resampled
 from rankreg.training import distributed
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import number
@@ -89,7 +89,7 @@ class TrainingPairs(Dataset):
         shape = (1, *scan.grid.slices_first().shape_at(spacing_mm)[1:]) if planar else scan.grid.shape_at(spacing_mm)
         grid = grid_about(scan.grid, shape, spacing_mm)
         image = resampled(scan, grid, np.eye(4))[:, :1]
-        shares = Transform.linear(grid, scan.grid).pull_shares(cohort.labels[name], self.ids, grid)[:, :-1]
+        shares = Transform.linear(grid, scan.grid).resample_shares(cohort.labels[name], self.ids, grid)[:, :-1]
         if planar:  # each slice on its own
             return self.label_loss.describe(image.transpose(0, 2), shares.transpose(0, 2)).transpose(
                 0, 2

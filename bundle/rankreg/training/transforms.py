@@ -16,10 +16,10 @@ from torch import Tensor
 
 from rankreg.errors import InputError, unknown
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.intensity import normalised
 from rankreg.geometry.transform import Transform, translation
-from rankreg.registration.learned import grid_about, resampled
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.normalisation import normalised
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.stages.network import grid_about, resampled
 from rankreg.training.options import number
 
 Subject = Mapping[Hashable, Any]
@@ -140,5 +140,5 @@ class ToNetworkGridd(MapTransform):
             result[key] = resampled(scan, grid, jittered.matrix)[0]
             if "anatomy" in data:
                 maps, maps_grid = data["anatomy"]
-                result["anatomy"] = jittered.pull(maps, maps_grid, grid)[0, :-1]
+                result["anatomy"] = jittered.resample(maps, maps_grid, grid)[0, :-1]
         return result

@@ -10,7 +10,7 @@ from typing import Any
 from rankreg.errors import InputError
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.folders import Case, case_name, list_cases
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.start import Starts
 from rankreg.workflows.inputs import check_alike, check_labels_lie_on
 from rankreg.workflows.record import IN_MEMORY, paths_of

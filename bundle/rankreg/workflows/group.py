@@ -20,9 +20,9 @@ from rankreg.io.files import FilePath, name_of, read_series
 from rankreg.io.folders import case_name, holds_cases, list_cases
 from rankreg.io.output import check_output, staged_output
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
-from rankreg.registration.doubts import doubts_about
+from rankreg.preprocessing.scan import Scan
+from rankreg.quality.checks import doubts_about
 from rankreg.registration.groupwise import solve_group
-from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution
 from rankreg.report.group import group_page
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for

@@ -14,9 +14,9 @@ from rankreg.io.files import FilePath
 from rankreg.io.points import Points
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import load_network
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.plan import Plan
-from rankreg.registration.planner import check_choices
-from rankreg.registration.scan import Scan
+from rankreg.registration.planning.rules import check_choices
 from rankreg.registration.solve import Solver
 
 Model = FilePath | RegistrationNet | None

@@ -17,9 +17,9 @@ from rankreg.geometry.stored import invertible, read_transform
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import FilePath
 from rankreg.io.output import check_output
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.plan import Plan
-from rankreg.registration.planner import check_plan
-from rankreg.registration.scan import Scan
+from rankreg.registration.planning.rules import check_plan
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.result import OUTPUTS, Registration

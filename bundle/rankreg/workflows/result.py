@@ -13,10 +13,10 @@ from rankreg.geometry.transform import Transform, Warpable
 from rankreg.io.files import FilePath
 from rankreg.io.output import staged_output
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
-from rankreg.registration.doubts import doubts_about
-from rankreg.registration.fit import Fit
+from rankreg.preprocessing.scan import Scan
+from rankreg.quality.checks import doubts_about
+from rankreg.registration.alignment import Alignment
 from rankreg.registration.plan import Plan
-from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution
 from rankreg.report.page import Html, chart, page
 from rankreg.report.registration import LEGEND, registration_pictures
@@ -72,7 +72,7 @@ class Registration:
         return doubts_about(*self.scans, self.solution)
 
     @functools.cached_property
-    def _fits(self) -> list[Fit]:
+    def _fits(self) -> list[Alignment]:
         return self.solution.fits(*self.scans)
 
     @functools.cached_property

@@ -14,15 +14,15 @@ from tqdm import tqdm
 
 from rankreg.devices import choose_device
 from rankreg.errors import InputError, count_of, unknown
-from rankreg.fusion.ballot import Atlas
 from rankreg.fusion.consensus import batch_size, refined_together, worth_refining
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
+from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.image import Image
 from rankreg.io.files import FilePath
 from rankreg.io.output import check_output
 from rankreg.metrics.structures import score_structures
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.solve import Solution, median_plan
 from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
 from rankreg.workflows.evaluation import OUTPUTS as SCORES
@@ -113,8 +113,10 @@ def _refined(
     """Refined together, as most of them were registered: with or without their shading, and for that contrast."""
     plan = median_plan([each.plan for each in solutions if each.plan and each.same_contrast == alike])
     shaded = 2 * sum(each.shaded for each in solutions) > len(solutions)
-    seen = [atlas._replace(scan=atlas.scan.without_levels().even) for atlas in atlases] if shaded else atlases
-    found = refined_together(target.even if shaded else target, seen, ids, plan, RULES["local" if alike else "vote"])
+    seen = [atlas._replace(scan=atlas.scan.without_levels().bias_corrected) for atlas in atlases] if shaded else atlases
+    found = refined_together(
+        target.bias_corrected if shaded else target, seen, ids, plan, RULES["local" if alike else "vote"]
+    )
     return [atlas._replace(transform=transform) for atlas, transform in zip(atlases, found, strict=True)]
 
 

@@ -16,8 +16,8 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.files import FilePath, dicom_files
 from rankreg.io.output import staged_output
 from rankreg.io.tables import write_table
-from rankreg.registration.doubts import doubts_about
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
+from rankreg.quality.checks import doubts_about
 from rankreg.registration.solve import Solution
 from rankreg.report.page import page, table
 from rankreg.report.segmentation import LEGEND, segmentation_pictures, volumes_table

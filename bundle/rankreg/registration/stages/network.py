@@ -14,7 +14,7 @@ from rankreg.geometry.transform import Transform, as_batch
 from rankreg.networks import RegistrationNet
 from rankreg.ops import filters
 from rankreg.ops.sampling import sample
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 
 _MOST_VOXELS = 2**25
 _SLACK = 1.15  # a scan this much larger than the training grid still uses it; the field extends over the rest

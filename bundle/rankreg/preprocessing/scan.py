@@ -12,10 +12,12 @@ from torch import Tensor
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Box, Grid
 from rankreg.geometry.image import Image
-from rankreg.geometry.intensity import noise_sigma, normalised, useful_range
-from rankreg.geometry.shading import unshaded
+from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.preprocessing.bias_field import bias_corrected
+from rankreg.preprocessing.noise import noise_sigma
+from rankreg.preprocessing.normalisation import normalised
 
 _FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
 _BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
@@ -60,10 +62,10 @@ class Scan:
             sides = np.array(grid.cropped(grid.box_about(weight.numpy())).shape)
             box = grid.box_about(weight.numpy(), sides // 4 + 2)
             values, weight, grid = values[(slice(None), *box)], weight[box], grid.cropped(box)
-        kept = None if weight is None else _upright(weight[None], grid).to(device, torch.float32)
+        kept = None if weight is None else _reoriented(weight[None], grid).to(device, torch.float32)
         return cls(
-            _upright(values, grid).to(device),
-            grid.upright(),
+            _reoriented(values, grid).to(device),
+            grid.reoriented(),
             channels[0].grid,
             kept,
             missing,
@@ -71,11 +73,11 @@ class Scan:
         )
 
     @functools.cached_property
-    def even(self) -> "Scan":
+    def bias_corrected(self) -> "Scan":
         """The scan with no shading in its first channel."""
         if self.zero is None:
             return self
-        first = normalised(unshaded(self.values[:, :1] - self.zero))
+        first = normalised(bias_corrected(self.values[:, :1] - self.zero))
         return dataclasses.replace(self, values=torch.cat([first, self.values[:, 1:]], 1), zero=None)
 
     @functools.cached_property
@@ -107,7 +109,7 @@ class Scan:
 
     def on_source(self, volume: Tensor) -> Tensor:
         """(z, y, x) on this scan's grid, stored as the image was. The scan must not have been cropped to a mask."""
-        order, flipped = self.source.upright_axes()
+        order, flipped = self.source.standard_axes()
         return volume.flip(flipped).permute(*np.argsort(order).tolist()).contiguous()
 
     def _resized(self, shape: tuple[int, ...]) -> "Scan":
@@ -127,20 +129,20 @@ class Scan:
         shape = np.where(self.grid.spans, np.maximum(np.round(sides), 2), 1)
         grid = Grid.centred(shape, axes_mm, self.grid.centre_mm)
         source = self.values if self.weight is None else torch.cat([self.values, self.weight], 1)
-        placed = Transform.linear(grid, self.grid).pull(source, self.grid, grid)
+        placed = Transform.linear(grid, self.grid).resample(source, self.grid, grid)
         channels = self.values.shape[1]
         return Scan(placed[:, :channels], grid, self.source, placed[:, channels:].prod(1, keepdim=True))
 
 
-def _upright(channels: Tensor, grid: Grid) -> Tensor:
-    order, flipped = grid.upright_axes()
+def _reoriented(channels: Tensor, grid: Grid) -> Tensor:
+    order, flipped = grid.standard_axes()
     channels = channels.permute(0, *(axis + 1 for axis in order))
     return (channels.flip([axis + 1 for axis in flipped]) if flipped else channels).contiguous()[None]
 
 
 def _channel_on(channel: Image, grid: Grid) -> Image:
     """Voxels that the channel does not cover become missing ones."""
-    values, inside = Transform.linear(grid, channel.grid).pull(channel.values[None, None], channel.grid, grid)[0]
+    values, inside = Transform.linear(grid, channel.grid).resample(channel.values[None, None], channel.grid, grid)[0]
     if not inside.any():
         raise InputError(f"{channel.name}: lies wholly outside the first channel")
     return dataclasses.replace(channel, values=torch.where(inside > 0, values, torch.nan), grid=grid)

@@ -11,9 +11,9 @@ from torch.nn import functional
 from rankreg.geometry.transform import Transform
 from rankreg.ops.descent import force
 from rankreg.ops.sampling import sample
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.optimizers import Update
 from rankreg.registration.plan import Level
-from rankreg.registration.scan import Scan
-from rankreg.registration.updates import Update
 
 _ALIKE = 0.3  # how far two grids' steps may differ, in voxels
 _BATCH_VOXELS = {"cpu": 3e5, "gpu": 3e7}  # on a CPU a batch pays only while it fits the cache

@@ -12,7 +12,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 
 _INTERPOLATION_SIGMA_VOX = 6**-0.5  # the mean blur of linear interpolation
 
@@ -26,22 +26,24 @@ class Atlas(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Ballot:
+class WarpedAtlases:
     target: Tensor  # (1, 1, z, y, x), blurred as much as warping has blurred the atlases
     images: Tensor  # (atlas, 1, z, y, x)
     shares: Tensor  # (atlas, class, z, y, x): soft labels, warped once. All are zero where an atlas does not reach
     grid: Grid
 
     @classmethod
-    def cast(cls, scan: Scan, atlases: Sequence[Atlas], ids: np.ndarray) -> "Ballot":
+    def onto(cls, scan: Scan, atlases: Sequence[Atlas], ids: np.ndarray) -> "WarpedAtlases":
         target, grid = scan.values, scan.grid
-        images = torch.cat([atlas.transform.pull(atlas.scan.values, atlas.scan.grid, grid)[:, :1] for atlas in atlases])
+        images = torch.cat(
+            [atlas.transform.resample(atlas.scan.values, atlas.scan.grid, grid)[:, :1] for atlas in atlases]
+        )
         shares = target.new_empty(len(atlases), len(ids), *grid.shape)
         for row, atlas in zip(shares, atlases, strict=True):
-            pulled = atlas.transform.pull_shares(atlas.labels, ids, grid)[0]
-            torch.mul(pulled[:-1], pulled[-1], out=row)
-        ballot = cls(target, images, shares, grid)
-        return dataclasses.replace(ballot, target=ballot.smooth(target, _INTERPOLATION_SIGMA_VOX))
+            warped = atlas.transform.resample_shares(atlas.labels, ids, grid)[0]
+            torch.mul(warped[:-1], warped[-1], out=row)
+        warped_atlases = cls(target, images, shares, grid)
+        return dataclasses.replace(warped_atlases, target=warped_atlases.smooth(target, _INTERPOLATION_SIGMA_VOX))
 
     @property
     def fineness(self) -> np.ndarray:

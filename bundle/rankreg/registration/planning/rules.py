@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankreg.errors import InputError, unknown
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.plan import KINDS, METRICS, Level, Plan
-from rankreg.registration.scan import Scan
 from rankreg.registration.start import SEARCH_SIDE, coarse_spacing
 
 

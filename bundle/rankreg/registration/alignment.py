@@ -9,11 +9,11 @@ from torch import Tensor
 
 from rankreg.geometry.transform import Transform
 from rankreg.losses import LocalCorrelationLoss, MutualInformationLoss
-from rankreg.registration.scan import Scan
+from rankreg.preprocessing.scan import Scan
 
 
 @dataclasses.dataclass(frozen=True)
-class Fit:
+class Alignment:
     """Local correlation r over the overlap, with the middle of the fixed scan counting most."""
 
     overlap: float  # the share of the fixed scan that the moving one covers
@@ -34,7 +34,7 @@ class Fit:
         return agreement / (1.001 - agreement)
 
 
-class Judge:
+class AlignmentScorer:
     """Measures transforms between two scans at one resolution."""
 
     def __init__(self, fixed: Scan, moving: Scan, spacing_mm: float) -> None:
@@ -47,20 +47,22 @@ class Judge:
         image = self.moving.values[:, :1]
         self.source: Tensor = image if self.moving.weight is None else torch.cat([image, self.moving.weight], 1)
 
-    def __call__(self, transforms: Sequence[Transform]) -> list[Fit]:
-        warped = torch.cat([transform.pull(self.source, self.moving.grid, self.fixed.grid) for transform in transforms])
+    def __call__(self, transforms: Sequence[Transform]) -> list[Alignment]:
+        warped = torch.cat(
+            [transform.resample(self.source, self.moving.grid, self.fixed.grid) for transform in transforms]
+        )
         r = self.correlation(warped[:, :1])[:, 0]
         weight = self.weight * warped[:, 1:].prod(1)  # the coverage, and the moving mask if there is one
         weighted = weight * r
         sums = torch.stack([part.sum((1, 2, 3)) for part in (weight, weighted, weighted * r, weighted * r.abs())], 1)
         return [
-            Fit(overlap, total / max(overlap, 1e-9), square / max(overlap, 1e-9), polar / max(square, 1e-9))
+            Alignment(overlap, total / max(overlap, 1e-9), square / max(overlap, 1e-9), polar / max(square, 1e-9))
             for overlap, total, square, polar in sums.tolist()
         ]
 
     def information(self, transform: Transform) -> float:
         """Mutual information over the overlap, in nats."""
-        warped = transform.pull(self.source, self.moving.grid, self.fixed.grid)[0]
+        warped = transform.resample(self.source, self.moving.grid, self.fixed.grid)[0]
         counts = warped[1:].prod(0) * self.weight > 0
         pair = (values[counts].view(1, 1, 1, -1) for values in (warped[0], self.fixed.values[0, 0]))
         return -float(MutualInformationLoss(bins=17, sigma_bins=0)(*pair)) if counts.any() else 0.0

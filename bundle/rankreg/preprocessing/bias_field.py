@@ -15,7 +15,7 @@ _CELLS = 6  # along each axis; a fit sees the root mean square of each
 _EMPTY = 0.1  # of the bright cells' value; darker ones are air, and say nothing of the shading
 
 
-def unshaded(values: Tensor) -> Tensor:
+def bias_corrected(values: Tensor) -> Tensor:
     """The volume over its gain. That takes up some anatomy too, which local contrast does not miss."""
     weights, fitted = _fit(values, np.ones(1))
     z, y, x = (
@@ -25,7 +25,7 @@ def unshaded(values: Tensor) -> Tensor:
     return (z[:, None, None] + y[:, None] + x).clamp_(fitted.min(), fitted.max()).neg_().exp_() * values
 
 
-def shading_between(first: Tensor, second: Tensor) -> float:
+def bias_between(first: Tensor, second: Tensor) -> float:
     """By what factor the gain between two aligned volumes varies across them."""
     return float(np.exp(np.ptp(_fit(torch.cat([first, second]), np.array([1, -1]))[1])))
 

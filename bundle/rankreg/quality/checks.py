@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rankreg.geometry.transform import Transform
-from rankreg.registration.fit import Fit, Judge
-from rankreg.registration.planner import derive_plan
-from rankreg.registration.pyramid import optimise
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.alignment import Alignment, AlignmentScorer
+from rankreg.registration.optimizers import Diffeomorphic
+from rankreg.registration.planning.rules import derive_plan
 from rankreg.registration.race import Race
-from rankreg.registration.scan import Scan
 from rankreg.registration.solve import Solution, judged_spacing
+from rankreg.registration.solver import optimise
 from rankreg.registration.start import coarse_spacing
-from rankreg.registration.updates import Diffeomorphic
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
@@ -61,20 +61,20 @@ def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
     scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
     early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
     ceiling = max(math.prod(_signal_share(scan, spacing_mm) ** 0.5 for scan in (fixed, moving)), _LOWEST_CEILING)
-    information = Judge(fixed, moving, 1.5 * spacing_mm).information(transform)
+    information = AlignmentScorer(fixed, moving, 1.5 * spacing_mm).information(transform)
     parts = [overlap, fit.correlation(signed) / ceiling, information, math.log(early), late]
     return Evidence(*np.clip(parts, [0, 0, 0, -1, 0.7], [1, 1.1, 1, 1, 1.3]).tolist())
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
     """How much of the local variance is not noise. It bounds the correlation that a perfect match would have."""
-    judge = Judge(scan, scan, spacing_mm)
+    judge = AlignmentScorer(scan, scan, spacing_mm)
     noise = scan.noise**2 * np.minimum(scan.grid.spacing_mm / judge.fixed.grid.spacing_mm, 1).prod()
     variance = judge.correlation.variance
     return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
 
 
-def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Fit], Transform]:
+def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Alignment], Transform]:
     """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels.
 
     Last comes the transform that it reaches as it is.
@@ -90,5 +90,8 @@ def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list
     races = [Race.run(fixed, mirror, plan, None) for mirror in mirrors]
     found = optimise(fixed, mirrors, [race.winner for race in races], plan.deformable[1:3], Diffeomorphic)
     starts = [max(fit.score(same_contrast) for fit in race.starts.fits) for race in races]
-    ends = [Judge(fixed, mirror, spacing_mm)([transform])[0] for mirror, transform in zip(mirrors, found, strict=True)]
+    ends = [
+        AlignmentScorer(fixed, mirror, spacing_mm)([transform])[0]
+        for mirror, transform in zip(mirrors, found, strict=True)
+    ]
     return starts, ends, found[0]

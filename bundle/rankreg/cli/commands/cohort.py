@@ -1,0 +1,24 @@
+"""The `cohort` command."""
+
+from pathlib import Path
+from typing import Any
+
+from rankreg.cli.shared import OUTPUT, PAIRS, SOLVING, AddArgument
+
+ABOUT = "register or segment every case in a CSV file"
+SHARED = (*OUTPUT, "--atlases", "--fusion", "--most-atlases", *PAIRS, *SOLVING)
+
+
+def arguments(add: AddArgument) -> None:
+    add("cases", help="a CSV file with fixed and moving columns, or a target column")
+    add("--workers", metavar="N", type=int, help="local processes; by default one for each core")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
+
+
+def run(out: str, **options: Any) -> int:
+    from rankreg.workflows.cohort import run_cohort
+
+    statuses = [row["status"] for row in run_cohort(out=out, **options)]
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("ok", "doubtful", "failed"))
+    print(f"Cases: {counts}. See {Path(out, 'index.html')}")
+    return int("failed" in statuses)

@@ -1,0 +1,29 @@
+"""The `evaluate` command."""
+
+from typing import Any
+
+from rankreg.cli.shared import AddArgument
+
+ABOUT = "score label maps, landmarks and fields"
+SHARED = ("--overwrite", "--coordinates")
+
+
+def arguments(add: AddArgument) -> None:
+    add("truth", nargs="?", help="the true label map, or a folder of them")
+    add("results", nargs="*", help="a label map or folder for each method")
+    add("--field", metavar="FILE", help="a transform, for its Jacobian and for --landmarks")
+    add("--landmarks", metavar=("FIXED", "MOVING"), nargs=2, help="matching point lists")
+    add("--out", metavar="DIR", help="a folder for the tables")
+
+
+def run(truth: str | None, results: list[str], out: str | None, overwrite: bool, **options: Any) -> None:
+    from rankreg.io.output import check_output
+    from rankreg.workflows import evaluate as workflow
+    from rankreg.workflows.evaluation import OUTPUTS
+
+    if out is not None:
+        check_output(out, OUTPUTS, overwrite, options["landmarks"] or ())
+    evaluation = workflow.evaluate(truth, *results, **options)
+    print(evaluation)
+    if out is not None:
+        evaluation.save(out, overwrite=overwrite)

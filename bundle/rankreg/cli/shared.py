@@ -1,0 +1,36 @@
+"""The options that several commands take, and their closing line."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+AddArgument = Callable[..., Any]
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "--out": {"metavar": "DIR", "required": True, "help": "the folder for the results"},
+    "--overwrite": {"action": "store_true", "help": "replace earlier results"},
+    "--transform": {"metavar": "KIND", "help": "rigid, affine or deformable (the default)"},
+    "--preset": {"metavar": "NAME", "help": "fast, default, accurate or smooth"},
+    "--metric": {"metavar": "NAME", "help": "correlation, mind, mi, mse or low_rank alone, in place of the blend"},
+    "--plan": {"metavar": "FILE", "help": "follow the plan in an earlier result.json, edited or not"},
+    "--model": {"metavar": "DIR", "help": "a training run or an exported bundle, whose network goes first"},
+    "--no-refine": {"action": "store_false", "dest": "refine", "help": "stop after the network"},
+    "--device": {"metavar": "NAME", "help": "cpu (the default) or cuda"},
+    "--atlases": {"metavar": "DIR", "help": "a folder with images/ and labels/ of matching names"},
+    "--fusion": {
+        "metavar": "NAME",
+        "help": "learned (the default), local, mvmm or vote (the default across contrasts)",
+    },
+    "--most-atlases": {"metavar": "N", "type": int, "help": "use the N that fit best (default 30)"},
+    "--coordinates": {"metavar": "SYSTEM", "help": "what a table's x, y and z mean: RAS (the default) or LPS"},
+}
+OUTPUT = ("--out", "--overwrite")
+SOLVING = ("--preset", "--model", "--no-refine", "--device")
+PAIRS = ("--transform", "--metric", "--plan")
+
+
+def finish(done: str, out: str, doubts: Sequence[str]) -> None:
+    for doubt in doubts:
+        print(f"rankreg: probably failed: {doubt}", file=sys.stderr)
+    print(f"{done} See {Path(out, 'report.html')}")

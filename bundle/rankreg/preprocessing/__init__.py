@@ -1,0 +1,1 @@
+"""The prepared scan: normalisation, noise, bias field, foreground and pyramid."""

@@ -1,0 +1,1 @@
+"""Quality checks: signs, found with no ground truth, that a registration failed."""

@@ -1,0 +1,1 @@
+"""What is measured about a pair, and the rules that make a plan of it."""
