@@ -34,10 +34,10 @@ def mvmm(atlases: WarpedAtlases) -> Tensor:
     model = MvMMLoss("ncc", atlases.sigma(_CONSISTENCY_SIGMA_VOX), floor=_FLOOR)
     reached = atlases.shares.sum(1, keepdim=True)
     consistency, appearance = model.describe(atlases.images, atlases.shares).chunk(2, 1)
-    atlases = (consistency * appearance * reached * appearance.shape[1] / 3)[None]  # one floor suits any class count
-    posterior = model.posterior(atlases)
+    terms = (consistency * appearance * reached * appearance.shape[1] / 3)[None]  # one floor suits any class count
+    posterior = model.posterior(terms)
     for _ in range(_EM_STEPS):
-        posterior = model.posterior(torch.cat([atlases, mog(atlases.target, posterior)[None]], 1))
+        posterior = model.posterior(torch.cat([terms, mog(atlases.target, posterior)[None]], 1))
     return as_probabilities(posterior * (reached.amax(0) > 0))
 
 
