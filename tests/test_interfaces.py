@@ -92,10 +92,16 @@ def unusable(cause, folder):
     path, values = folder / "bad.nii", array(MOVING)
     if cause == "DICOM series":
         return [write_dicom(sitk.Cast(MOVING, sitk.sitkInt16), folder / "bad", series) for series in (1, 2)][0]
-    if cause == "colour":
-        return write(sitk.Compose([sitk.Cast(LABELS, sitk.sitkUInt8)] * 3), folder / "bad.mha")
+    if cause == "tensors":
+        return write(sitk.Compose([MOVING] * 6), folder / "bad.mha")
+    if cause == "damaged":
+        sitk.WriteImage(MOVING, path := folder / "bad.mha", useCompression=True)
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 4
+        path.write_bytes(content)
+        return path
     values = {"constant": 0 * values, "one volume": np.stack([values] * 3, -1)}.get(cause, values)
-    nibabel.Nifti1Image(values, np.eye(4) + np.diag([0, 0.3 * (cause == "sheared"), 0], 1)).to_filename(path)
+    nibabel.Nifti1Image(values, np.eye(4)).to_filename(path)
     if cause in ("empty", "cut short"):
         path.write_bytes(path.read_bytes()[: 999 * (cause == "cut short")])
     if cause == "over the limit":
@@ -106,7 +112,7 @@ def unusable(cause, folder):
 
 
 @pytest.mark.parametrize(
-    "cause", ["empty", "cut short", "constant", "one volume", "colour", "sheared", "DICOM series", "over the limit"]
+    "cause", ["empty", "cut short", "constant", "one volume", "tensors", "damaged", "DICOM series", "over the limit"]
 )
 def test_an_unusable_file_gets_the_same_message(cause, model, tmp_path_factory, capsys):
     folder, out = tmp_path_factory.mktemp("scans"), tmp_path_factory.mktemp("results") / "out"

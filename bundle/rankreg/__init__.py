@@ -11,10 +11,13 @@ from rankreg.errors import InputError as InputError
 if TYPE_CHECKING:
     from rankreg.geometry.image import Image as Image
     from rankreg.geometry.image import LabelMap as LabelMap
+    from rankreg.geometry.stack import Stack as Stack
+    from rankreg.geometry.structures import Structures as Structures
     from rankreg.geometry.transform import Transform as Transform
     from rankreg.io.points import Points as Points
     from rankreg.registration.plan import Plan as Plan
     from rankreg.workflows.apply import apply as apply
+    from rankreg.workflows.apply import compose as compose
     from rankreg.workflows.cohort import run_cohort as run_cohort
     from rankreg.workflows.evaluate import evaluate as evaluate
     from rankreg.workflows.group import register_group as register_group
@@ -23,14 +26,17 @@ if TYPE_CHECKING:
     from rankreg.workflows.segment import leave_one_out as leave_one_out
     from rankreg.workflows.segment import segment as segment
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 _MODULES = {
     "Image": "geometry.image",
     "LabelMap": "geometry.image",
+    "Stack": "geometry.stack",
+    "Structures": "geometry.structures",
     "Transform": "geometry.transform",
     "Points": "io.points",
     "Plan": "registration.plan",
     "apply": "workflows.apply",
+    "compose": "workflows.apply",
     "run_cohort": "workflows.cohort",
     "evaluate": "workflows.evaluate",
     "register_group": "workflows.group",

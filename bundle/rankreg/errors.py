@@ -39,6 +39,13 @@ def needed(module: str, extra: str) -> Any:
         raise InputError(f'this needs {module}; in the rankreg folder, run: pip install ".[{extra}]"') from error
 
 
+def one_line(error: BaseException) -> str:
+    """The message, with the system's errors in the form of our own: the file, then the cause."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
 def users_error(error: BaseException | None) -> InputError | OSError | None:
     """The error that a user can act on, if one is among the causes of `error`. MONAI wraps it in several of its own."""
     while error is not None and not isinstance(error, InputError | OSError):

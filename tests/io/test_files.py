@@ -108,10 +108,8 @@ def bad_file(kind, folder):
         path.write_text("not an image" * 100)
     elif kind == "series":
         nibabel.Nifti1Image(np.ones((4, 4, 4, 3), np.float32), np.eye(4)).to_filename(path)
-    elif kind == "colour":
-        write(sitk.Compose([sitk.Cast(oblique(), sitk.sitkUInt8)] * 3), path := path.with_suffix(".mha"))
-    elif kind == "sheared":
-        nibabel.Nifti1Image(VALUES, np.eye(4) + np.diag([0, 0.3, 0], 1)).to_filename(path)
+    elif kind == "tensors":
+        write(sitk.Compose([oblique()] * 6), path := path.with_suffix(".mha"))
     elif kind == "huge":
         header = nibabel.Nifti1Header()
         header.set_data_shape((4000, 4000, 4000))
@@ -129,8 +127,7 @@ def bad_file(kind, folder):
         ("empty", "empty"),
         ("text", "cannot be read"),
         ("series", "one volume is needed"),
-        ("colour", "colour"),
-        ("sheared", "sheared"),
+        ("tensors", "tensors"),
         ("huge", "over the limit"),
         *((f"cut{suffix}", "cut short") for suffix in (".nii", ".nii.gz", ".nrrd", ".mha")),
     ],
@@ -167,14 +164,6 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
 )
 def test_real_files_lie_where_itk_puts_them(name):
     assert_placed_like(Image.read(SHARED / "formats" / name), sitk.ReadImage(str(SHARED / "formats" / name)))
-
-
-def test_a_sheared_grid_is_refused_in_any_format(tmp_path):
-    image = sitk.GetImageFromArray(VALUES)
-    image.SetDirection([1, 0, 0, 0, 1, 0.3, 0, 0, 0.95])
-    for source in (image, write(image, tmp_path / "tilted.nrrd")):
-        with pytest.raises(InputError, match="sheared"):
-            Image.read(source)
 
 
 def test_many_single_voxel_landmarks_are_labels():

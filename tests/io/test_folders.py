@@ -12,7 +12,7 @@ from support import SHARED, array, itk_phantom, needs_shared, write
 IMAGE, LABELS = itk_phantom(0, (8, 20, 24))
 
 
-def write_series(folder, heights=None, tilt=0.0, series=1):
+def write_series(folder, heights=None, series=1):
     """IMAGE as DICOM. File names run against the slices' order."""
     folder.mkdir(parents=True, exist_ok=True)
     writer, (x, y, z) = sitk.ImageFileWriter(), IMAGE.GetOrigin()
@@ -21,7 +21,7 @@ def write_series(folder, heights=None, tilt=0.0, series=1):
         plane = sitk.Cast(IMAGE[:, :, index], sitk.sitkInt16)
         plane.SetMetaData("0008|0060", "CT")
         plane.SetMetaData("0020|000e", f"2.25.{series}")
-        plane.SetMetaData("0020|0032", f"{x}\\{y + tilt * height}\\{z + height}")
+        plane.SetMetaData("0020|0032", f"{x}\\{y}\\{z + height}")
         plane.SetMetaData("0020|0037", "1\\0\\0\\0\\1\\0")
         writer.SetFileName(str(folder / f"IMG-{series}-{9 - index}.dcm"))
         writer.Execute(plane)
@@ -35,17 +35,9 @@ def test_a_series_is_read_in_place_beside_a_localiser(tmp_path):
     np.testing.assert_array_equal(image.values, array(IMAGE).astype(np.int16))
 
 
-@pytest.mark.parametrize(
-    ("flaw", "cause"),
-    [
-        ({"heights": [0, 4, 8, 16, 20]}, "uneven"),
-        ({"tilt": 0.3}, "gantry tilt"),
-        ({"heights": [0, 0, 4, 4]}, "share a position"),
-    ],
-)
-def test_a_series_that_is_no_regular_grid_is_refused(tmp_path, flaw, cause):
-    with pytest.raises(InputError, match=cause):
-        Image.read(write_series(tmp_path, **flaw))
+def test_slices_that_share_a_position_are_not_one_volume(tmp_path):
+    with pytest.raises(InputError, match="share a position"):
+        Image.read(write_series(tmp_path, heights=[0, 0, 4, 4]))
 
 
 def test_several_series_are_listed(tmp_path):

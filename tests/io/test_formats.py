@@ -80,7 +80,7 @@ def test_ms_cmrseg_folders_find_their_labels(tmp_path):
     for name in ("c0t2lge/patient1_LGE.nii.gz", "c0t2lge/patient2_LGE.nii.gz", "lgegt/patient1_LGE_manual.nii.gz"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    cases = list_cases(tmp_path / "c0t2lge")
+    cases = list_cases(tmp_path / "c0t2lge@ms-cmrseg")
     assert [case.labels and case.labels.name for case in cases.values()] == ["patient1_LGE_manual.nii.gz", None]
 
 
@@ -89,8 +89,7 @@ def test_real_samples_are_read_right_or_refused_by_name():
     assert "ribs" in LabelMap.read(FORMATS / "slicerio/Segmentation.seg.nrrd").names.values()
     with pytest.raises(InputError, match="overlap"):
         LabelMap.read(FORMATS / "slicerio/SegmentationOverlapping.seg.nrrd")
-    with pytest.raises(InputError, match="uneven slice gaps|gantry tilt"):
-        Image.read(FORMATS / "dcm_qa/ct_gantry_tilt_uneven")
+    assert "tilted gantry" in Image.read(FORMATS / "dcm_qa/ct_gantry_tilt_uneven").notes[-1]
     jpeg2000, labels = (FORMATS / "totalseg" / name for name in ("example_ct_dicom", "example_seg_dicom.nii.gz"))
     image, labels = Image.read(jpeg2000), LabelMap.read(labels)
     assert image.grid.reoriented().matches(labels.grid.reoriented())

@@ -121,7 +121,6 @@ def test_markups_follow_itks_point_map_and_keep_their_kind():
         ("field.nii.gz moving.nii.gz --out moving.nii.gz --overwrite", "would be replaced"),
         ("field.nii.gz moving.nii.gz --out labels.nii.gz", "--overwrite"),
         ("moving.nii.gz labels.nii.gz --out new.nii", "not a displacement field"),
-        ("field.nii.gz field.nii.gz --out new.nii", "as a displacement field does"),
         ("0GenericAffine.mat moving.nii.gz --out new.nii", "--reference"),
         ("field.nii.gz moving.nii.gz --inverse --out new.nii", "--reference"),
         ("field.nii.gz moving.nii.gz --labels --out new.nii", "intensity image"),

@@ -1,13 +1,18 @@
 """The `rankreg` command. Workflows are imported once the arguments are known to be good."""
 
+import contextlib
 import gc
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from rankreg.cli.arguments import build_parser
-from rankreg.errors import InputError
+from rankreg.errors import InputError, one_line
+
+_STOPPED = "rankreg: stopped; earlier results are kept"
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -16,15 +21,35 @@ def main(arguments: Sequence[str]) -> int:
         options = vars(build_parser().parse_args(list(arguments)))
         return options.pop("command")(**options) or 0
     except (InputError, OSError) as error:
-        print(f"rankreg: {error}", file=sys.stderr)
+        print(f"rankreg: {one_line(error)}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("rankreg: out of memory; nothing was replaced", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
+        print(_STOPPED, file=sys.stderr)
         return 130
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """The first Ctrl-C lets the command tidy up. A second ends it at once."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
 
 
 def run() -> NoReturn:
     """The entry point. Collecting torch's objects, on import and on exit, would outlast a small registration."""
     gc.set_threshold(1_000_000)
-    status = main(sys.argv[1:])
-    sys.stdout.flush()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be valid text
+    signal.signal(signal.SIGINT, _interrupt)
+    try:
+        status = main(sys.argv[1:])
+    except Exception:
+        if signal.getsignal(signal.SIGINT) is _interrupt:
+            raise
+        print(_STOPPED, file=sys.stderr)  # a library wrapped the interrupt
+        status = 130
+    with contextlib.suppress(OSError):  # its reader has gone
+        sys.stdout.flush()
     os._exit(status)

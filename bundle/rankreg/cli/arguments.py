@@ -19,9 +19,10 @@ class _Parser(argparse.ArgumentParser):
         """Check option names first: a misspelt `--out` is better named than reported missing."""
         words = [_with_hyphens(word) for word in args]
         known = [name for action in self._actions for name in action.option_strings]
-        for word in words if self.get_default("command") else ():
-            if word.startswith("--") and word.partition("=")[0] not in ("--", *known):
-                raise unknown("option", word.partition("=")[0], known)
+        names = [word.partition("=")[0] for word in words if word.startswith("--")]
+        strange = [name for name in names if name not in ("--", *known)]
+        if strange and self.get_default("command"):
+            raise unknown("option", strange[0], known)
         return super().parse_known_args(words, namespace)
 
     def error(self, message: str) -> NoReturn:

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,31 +13,34 @@ from rankreg.io.volume import Volume
 
 Box = tuple[slice, ...]
 _REVERSED = [2, 1, 0, 3]  # files count (i, j, k); arrays count (z, y, x)
+_SLAB_VOXELS = 2**16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Grid:
     """A lattice of `shape` voxels. `affine` takes an array index (z, y, x) to RAS millimetres.
 
-    A 2-D image is a grid with one plane, at height zero. `slice_affine` keeps its header's placement for writing.
+    A 2-D image is a grid with one plane, at height zero. `slice_affine` keeps its header's placement for writing,
+    and `nifti_header` the qform and sform that results on this grid repeat.
     """
 
     shape: tuple[int, ...]
     affine: np.ndarray
     slice_affine: np.ndarray | None = None
+    nifti_header: Any = dataclasses.field(default=None, repr=False)
 
     @classmethod
     def of(cls, volume: Volume) -> "Grid":
         shape = volume.array.shape[1:]
         if volume.ndim == 3:
-            return cls(shape, volume.affine[:, _REVERSED])
+            return cls(shape, volume.affine[:, _REVERSED], None, volume.nifti_header)
         # As in ITK, a 2-D image keeps its spacing and the in-plane part of its direction.
         spacing, direction = np.linalg.norm(volume.affine[:3, :2], axis=0), volume.affine[:2, :2]
         if abs(np.linalg.det(direction)) < 1e-3 * spacing.prod():
             direction = np.eye(2)
         affine = np.diag([1.0, 1.0, spacing.min(), 1.0])
         affine[:2, :2], affine[:2, 3] = direction / np.linalg.norm(direction, axis=0) * spacing, volume.affine[:2, 3]
-        return cls(shape, affine[:, _REVERSED], volume.affine)
+        return cls(shape, affine[:, _REVERSED], volume.affine, volume.nifti_header)
 
     @classmethod
     def centred(cls, shape: Sequence[int] | np.ndarray, axes_mm: np.ndarray, centre_mm: np.ndarray) -> "Grid":
@@ -45,9 +49,26 @@ class Grid:
         affine[:3, :3], affine[:3, 3] = axes_mm, centre_mm - axes_mm @ (np.subtract(shape, 1) / 2)
         return cls(tuple(int(side) for side in shape), affine)
 
-    def volume(self, array: np.ndarray) -> Volume:
+    def volume(self, array: np.ndarray, **more: Any) -> Volume:
         """`array` placed on this grid, ready for writing."""
-        return Volume(array, self.affine[:, _REVERSED] if self.slice_affine is None else self.slice_affine, self.ndim)
+        affine = self.affine[:, _REVERSED] if self.slice_affine is None else self.slice_affine
+        return Volume(array, affine, self.ndim, nifti_header=self.nifti_header, **more)
+
+    def points_at(self, indices: np.ndarray) -> np.ndarray:
+        """Where array indices (n, 3) lie, in RAS millimetres."""
+        return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def indices_of(self, points_mm: np.ndarray) -> np.ndarray:
+        return points_mm @ self.inverse[:3, :3].T + self.inverse[:3, 3]
+
+    def slabs(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of planes with the indices (n, 3) of their voxels, few enough at a time to stay in the cache."""
+        step = max(_SLAB_VOXELS // math.prod(self.shape[1:]), 1)
+        for first in range(0, self.shape[0], step):
+            planes = slice(first, min(first + step, self.shape[0]))
+            indices = np.indices((planes.stop - first, *self.shape[1:]), np.float64).reshape(3, -1)
+            indices[0] += first
+            yield planes, indices.T
 
     @property
     def ndim(self) -> int:

@@ -10,10 +10,13 @@ from torch import Tensor
 
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Box, Grid
-from rankreg.io.files import FilePath, has_suffix, name_of, read_volume, write_dicom_segmentation, write_volume
+from rankreg.geometry.rectify import rectified
+from rankreg.io.files import read_volume, write_volume
+from rankreg.io.label_values import MAX_LABELS
+from rankreg.io.paths import FilePath, has_suffix, name_of
 from rankreg.io.volume import Volume
 
-MAX_LABELS = 4096
+_LUMINANCE = np.array([0.2125, 0.7154, 0.0721], np.float32)  # of red, green and blue, as in ITK
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,21 +27,38 @@ class Image:
     grid: Grid
     name: str = "image"
     notes: tuple[str, ...] = ()
+    dtype: np.dtype | None = None  # what it is saved as, if not float32
 
     @classmethod
     def read(cls, source: Any, role: str = "image") -> "Image":
-        """From a path, or a nibabel, SimpleITK or MONAI image. `role` names it in messages if it has no path."""
+        """From a path, or a nibabel, SimpleITK or MONAI image. `role` names it in messages if it has no path.
+
+        A colour image gives its luminance.
+        """
         if isinstance(source, cls):
             return source
         return cls.of(read_volume(source, role), name_of(source, role))
 
     @classmethod
     def of(cls, volume: Volume, name: str) -> "Image":
-        values = torch.from_numpy(np.require(volume.array[0], np.float32, ["C", "W"]))
-        return cls(values, Grid.of(volume), name, volume.notes)
+        array = np.einsum("c,czyx->zyx", _LUMINANCE, volume.array[:3]) if volume.kind == "colour" else volume.array[0]
+        values = torch.from_numpy(np.require(array, np.float32, ["C", "W"]))
+        if volume.is_rectangular:
+            return cls(values, Grid.of(volume), name, volume.notes)
+        grid, lookup, note = rectified(volume, name)
+        return cls(lookup.values(values), grid, name, (*volume.notes, note))
+
+    @property
+    def array(self) -> np.ndarray:
+        """The values as they are saved: rounded, and kept within its range, if `dtype` holds whole numbers."""
+        array = self.values.cpu().numpy()
+        if self.dtype is None or self.dtype.kind == "f":
+            return array.astype(self.dtype or np.float32, copy=False)
+        limits = np.iinfo(self.dtype)
+        return array.round().astype(np.float64).clip(limits.min, limits.max).astype(self.dtype)
 
     def save(self, path: FilePath) -> None:
-        write_volume(path, self.grid.volume(self.values.cpu().numpy()[None]))
+        write_volume(path, self.grid.volume(self.array[None]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +73,7 @@ class LabelMap:
     grid: Grid
     name: str = "labels"
     names: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of the structures, by id, where known
+    dtype: np.dtype | None = None  # what it is saved as, if not the smallest type that holds it
 
     @classmethod
     def read(cls, source: Any, role: str = "labels") -> "LabelMap":
@@ -62,7 +83,13 @@ class LabelMap:
 
     @classmethod
     def of(cls, volume: Volume, name: str) -> "LabelMap":
-        return dataclasses.replace(cls.from_array(volume.array[0], Grid.of(volume), name), names=volume.names)
+        if volume.kind == "colour" and (volume.array[:3] != volume.array[0]).any():
+            raise InputError(f"{name}: holds colours, where label ids are needed")
+        labels = dataclasses.replace(cls.from_array(volume.array[0], Grid.of(volume), name), names=volume.names)
+        if volume.is_rectangular:
+            return labels
+        grid, lookup, _ = rectified(volume, name)
+        return dataclasses.replace(labels, classes=lookup.classes(labels.classes), grid=grid)
 
     @classmethod
     def from_array(cls, labels: np.ndarray, grid: Grid, name: str = "labels") -> "LabelMap":
@@ -84,7 +111,7 @@ class LabelMap:
     @property
     def array(self) -> np.ndarray:
         """The labels, in the smallest unsigned type that holds them."""
-        return self.ids.astype(np.min_scalar_type(self.ids[-1]))[self.classes.cpu().numpy()]
+        return self.ids.astype(self.dtype or np.min_scalar_type(self.ids[-1]))[self.classes.cpu().numpy()]
 
     def one_hot(self, ids: np.ndarray, box: Box = ()) -> Tensor:
         """A channel for each of `ids`, as (1, id, z, y, x). Ids that this map lacks give empty channels."""
@@ -94,10 +121,15 @@ class LabelMap:
     def save(self, path: FilePath, series: FilePath | None = None) -> None:
         """Write an image file, a 3D Slicer `.seg.nrrd`, or a DICOM SEG (`.dcm`) of the `series` that it lies on."""
         names = {label: self.names.get(label, f"Label {label}") for label in self.ids[1:].tolist()}
-        volume = dataclasses.replace(self.grid.volume(self.array[None]), names=names)
+        volume = self.grid.volume(self.array[None], names=names)
         if not has_suffix(path, (".dcm",)):
             write_volume(path, volume)
-        elif series is not None and Image.read(series).grid.matches(self.grid):
-            write_dicom_segmentation(path, volume, series)
-        else:
+            return
+        from rankreg.io.dicom.seg import write_segmentation
+
+        scan = None if series is None else read_volume(series)
+        if scan is not None and not scan.is_rectangular:
+            raise InputError(f"{series}: its slices are tilted or uneven, so a DICOM SEG cannot lie on them")
+        if series is None or scan is None or not Grid.of(scan).matches(self.grid):
             raise InputError(f"{path}: a DICOM SEG needs the DICOM series on whose grid the labels lie")
+        write_segmentation(path, volume, series)

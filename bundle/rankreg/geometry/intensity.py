@@ -1,10 +1,12 @@
 """What an image's values say about it: its useful range and its background."""
 
+import math
+
 import numpy as np
 from torch import Tensor
 
 _SAMPLE = 16384  # voxels that a quantile is taken from
-_BELOW_AIR_HU = -1100
+_BELOW_AIR_HU, _AIR_HU, _ABOVE_AIR_HU = -1100, -1024.0, -750
 _PICKS = np.arange(_SAMPLE) + np.arange(_SAMPLE) * 0.6180339887498949 % 1  # never in step with an image's rows
 
 
@@ -46,5 +48,39 @@ def _ends(ordered: np.ndarray) -> tuple[float, float]:
 
 
 def background_of(values: Tensor) -> float:
-    """The value of empty space: zero, or the foot of the range where that is lower, as air is in CT."""
-    return min(useful_range(values)[0], 0.0)
+    """The value of empty space: NaN in a masked map, air in CT, the level of a flat surround, and otherwise zero."""
+    array = values.detach().cpu().numpy()
+    rim = rim_of(array)
+    if np.isnan(rim).mean() >= 0.5:
+        return math.nan
+    low, high = useful_range(values)
+    if low == high:  # a constant image has no background, and shows where it reaches
+        return 0.0
+    if _holds_air(spread_sample(array), low):
+        return max(low, _AIR_HU)  # noise reaches lower
+    rim = np.sort(rim[np.isfinite(rim)])
+    most = int(0.6 * len(rim))
+    if not most:
+        return 0.0
+    start = int(np.argmin(rim[most:] - rim[:-most]))  # of the narrowest range that holds most of the rim
+    first, level, last = rim[[start, start + most // 2, start + most]].tolist()
+    is_flat = first == last
+    is_flat_under_noise = last < 0 and last - first < 0.05 * (high - low)  # as in a scan that was scaled to z-scores
+    is_padding = level < low - 0.2 * (high - low)
+    return level if (is_flat or is_flat_under_noise) and not is_padding else 0.0
+
+
+def rim_of(array: np.ndarray) -> np.ndarray:
+    """The values along the edges of the box, which lie farthest from the anatomy, even in a slab."""
+    array = array.squeeze()
+    ends = [[0, -1]] * array.ndim
+    edges = [array[np.ix_(*ends[:axis], range(side), *ends[axis + 1 :])] for axis, side in enumerate(array.shape)]
+    return np.concatenate([edge.ravel() for edge in edges] or [array.ravel()])
+
+
+def _holds_air(sample: np.ndarray, low: float) -> bool:
+    """In Hounsfield units, air is a peak at the foot of the range. A signed map only thins out there."""
+    if not 1.2 * _BELOW_AIR_HU < low < _ABOVE_AIR_HU:
+        return False
+    bins = np.histogram(sample[np.isfinite(sample)], [_AIR_HU, _ABOVE_AIR_HU, 2 * _ABOVE_AIR_HU - _AIR_HU])[0]
+    return bool(bins[0] > 1.25 * bins[1])

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rankreg.devices import full_precision
 from rankreg.geometry.grid import Grid
 from rankreg.ops.sampling import compose, positions, sample, scatter
 
@@ -31,6 +32,7 @@ def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
     return _refined(_resampled(inverse, wide, fine), _resampled(field, grid, fine), 4), fine
 
 
+@full_precision()
 def fitted_to_round_trip(inverse_mm: Tensor, grid: Grid, forward_mm: Tensor, forward_grid: Grid) -> Tensor:
     """Adjust a dense inverse (3, z, y, x) whose slices are too far apart to hold it.
 

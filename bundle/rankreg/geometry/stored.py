@@ -1,58 +1,74 @@
-"""Transforms from the files of rankreg, ITK and ANTs."""
+"""Transforms from files: those of rankreg, ITK, ANTs and DICOM, and the matrices of Greedy, NiftyReg and FSL."""
 
-import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 
 from rankreg.errors import InputError
+from rankreg.geometry.chain import NOWHERE, BoundedField, Chain, Spline, Step, field_transform
+from rankreg.geometry.chain import invertible as invertible
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.transform import Transform, add_linear, turned
-from rankreg.io import files
+from rankreg.geometry.transform import Transform
+from rankreg.io.files import is_dicom, read_field, reading
+from rankreg.io.matrices import TOOLS, TransformFile, bare_matrix, read_matrix
+from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix
 from rankreg.io.volume import Volume
 
-_NOWHERE = Grid((1, 1, 1), np.eye(4))
+
+def read_chain(sources: Sequence[FilePath | Transform], fixed: Grid | None = None, moving: Grid | None = None) -> Chain:
+    """The grids are those of the chain's two ends. Only the matrices of FSL and NiftyReg need them."""
+    steps: list[Step] = []
+    for place, source in enumerate(sources):
+        if isinstance(source, Transform):
+            steps.append(source)
+            continue
+        file = TransformFile.parse(source)
+        ends = fixed if place == 0 else None, moving if place == len(sources) - 1 else None
+        if file.inverted:
+            steps += Chain(_steps(file, *ends[::-1])).inverse().steps
+        else:
+            steps += _steps(file, *ends)
+    return Chain(steps)
 
 
-def read_transform(*sources: files.FilePath | Transform, grid: Grid | None = None) -> Transform:
-    """One map from a chain of them: a fixed point goes through the first, then the second, and so on.
-
-    Its `fixed` grid is that of the first file. A linear map has none, and takes `grid`. So does a B-spline, which is
-    sampled on it.
-    """
-    return functools.reduce(Transform.then, (_read(source, grid) for source in sources))
-
-
-def _read(source: files.FilePath | Transform, grid: Grid | None) -> Transform:
-    if isinstance(source, Transform):
-        return source
-    if not files.has_suffix(source, (*files.MATRIX_SUFFIXES, ".h5")):
-        return _of_field(files.read_field(source), source)
-    stored = files.read_itk_transform(source, grid.volume(np.empty((0, *grid.shape))) if grid else None)
-    if isinstance(stored, Volume):
-        return _of_field(stored, source)
-    return Transform.linear(grid or _NOWHERE, _NOWHERE, invertible(stored, source))
+def read_transform(*sources: FilePath | Transform, grid: Grid | None = None, moving: Grid | None = None) -> Transform:
+    """One map from a chain of them, on the grid of its first field, or else on `grid`."""
+    chain = read_chain(sources, grid, moving)
+    grid = chain.grid or grid
+    if grid is None and not chain.is_linear:
+        raise InputError(f"{sources[0]}: has no grid of its own; make it a field with `rankreg apply --compose`")
+    return chain.on(grid or NOWHERE)
 
 
-def _of_field(volume: Volume, name: files.FilePath) -> Transform:
-    """The best linear fit becomes the matrix. The remainder is small, and so can be refined and inverted."""
-    grid, offsets = Grid.of(volume), torch.from_numpy(volume.array)[None]
-    slopes = np.eye(4)
-    by_plane = offsets[0].mean((2, 3)).double(), offsets[0].mean(1).double()
-    profiles = by_plane[0], by_plane[1].mean(2), by_plane[1].mean(1)
-    for axis in np.flatnonzero(grid.spans):
-        slopes[:3, axis] = np.polyfit(np.arange(grid.shape[axis]), profiles[axis].T.numpy(), 1)[0]
-    slopes[:3, :3] *= grid.spans
-    slopes[:3, 3] = profiles[0].mean(1).numpy() - slopes[:3, :3] @ np.subtract(grid.shape, 1) / 2
-    matrix = np.eye(4)
-    matrix[:3] += slopes[:3] @ grid.inverse
-    add_linear(offsets[0], -slopes)
-    return Transform(
-        grid, _NOWHERE, matrix, turned(offsets, np.linalg.inv(invertible(matrix, name) @ grid.affine)), grid
-    )
+def _steps(file: TransformFile, fixed: Grid | None, moving: Grid | None) -> list[Step]:
+    parts: Sequence[Any]
+    with reading(file.path) as path:
+        if file.tool:
+            headers = [grid.volume(np.empty((0, *grid.shape))) if grid else None for grid in (fixed, moving)]
+            parts = [read_matrix(path, file.tool, *headers)]
+        elif path.is_file() and is_dicom(path):
+            from rankreg.io.dicom import registration
+
+            parts = registration.read_steps(path)
+        elif not has_suffix(path, (*MATRIX_SUFFIXES, ".h5", ".hdf5")):
+            parts = [read_field(path)]
+        elif bare_matrix(path) is None:
+            from rankreg.io import itk_transforms
+
+            parts = itk_transforms.read_steps(path)
+        else:
+            names = ", ".join(f"{tool}:{path}" for tool in TOOLS)
+            raise InputError(f"{path}: a bare matrix, which each tool means differently; name it as one of {names}")
+    return [_step(part, path) for part in parts]
 
 
-def invertible(matrix: np.ndarray, name: files.FilePath) -> np.ndarray:
-    if not np.isfinite(matrix).all() or np.linalg.cond(matrix[:3, :3]) > 1e6:
-        raise InputError(f"{name}: this transform flattens space, and cannot be inverted")
-    return matrix
+def _step(part: Any, name: Path) -> Step:
+    if isinstance(part, np.ndarray):
+        return Transform.linear(NOWHERE, NOWHERE, invertible(part, name))
+    if not isinstance(part, Volume):
+        return Spline(part.volume.array, Grid.of(part.volume), part.order)
+    transform = field_transform(part.array, Grid.of(part), name)
+    # A field that holds the linear part too must go on beyond its grid: to stand still there would be to jump.
+    return transform if part.whole_map else BoundedField(transform)

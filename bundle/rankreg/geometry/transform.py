@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rankreg.devices import full_precision
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.intensity import background_of
 from rankreg.geometry.inversion import fitted_to_round_trip, invert
-from rankreg.io import files
-from rankreg.ops.constants import voxel_indices
+from rankreg.geometry.resampling import Lookup, values_at
+from rankreg.io.files import field_in_lps, write_volume
+from rankreg.io.matrices import write_matrix
+from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix
+from rankreg.io.volume import Volume
 from rankreg.ops.sampling import positions, sample
 
 _POINT_STEPS = 5
@@ -25,6 +28,7 @@ def as_batch(matrix: np.ndarray, like: Tensor) -> Tensor:
     return torch.from_numpy(matrix.reshape(-1, 4, 4).astype(np.float32)).to(like.device)
 
 
+@full_precision()
 def turned(field: Tensor, matrix: np.ndarray) -> Tensor:
     """The vectors of a field, multiplied by the linear part of `matrix`."""
     return (as_batch(matrix, field)[:, :3, :3] @ field.flatten(2)).view_as(field)
@@ -79,9 +83,8 @@ class Transform:
 
     def interpolated(self, points: np.ndarray) -> np.ndarray:
         """The map at points (n, 3), from this transform's own field."""
-        index = points @ self.field_grid.inverse[:3, :3].T + self.field_grid.inverse[:3, 3]
-        where = torch.from_numpy(index.T).to(self.field).reshape(1, 3, -1, 1, 1)
-        offsets = sample(self.field, where - voxel_indices(where.shape[2:], where))[0, :, :, 0, 0].T.cpu().numpy()
+        index = self.field_grid.indices_of(points)
+        offsets = 0 if self.is_linear else values_at(self.field[0], index)
         onward = self.matrix @ self.field_grid.affine
         return (index + offsets) @ onward[:3, :3].T + onward[:3, 3]
 
@@ -101,11 +104,14 @@ class Transform:
             return fitted_to_round_trip(offsets, self.fixed, self.inverse_of.displacement_mm(), self.inverse_of.fixed)
         return offsets
 
+    def lookup(self, source: Grid, target: Grid, like: Tensor) -> Lookup:
+        """Where the voxels of `target` lie among those of `source`, on the device of `like`."""
+        field = None if self.is_linear else self.field_on(target).to(like.device)
+        return Lookup(field, as_batch(source.inverse @ self.matrix @ target.affine, like), target.shape)
+
     def resample(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
         """Sample a volume on `source` at the mapped voxels of `target`. A last channel marks the inside."""
-        field = None if self.is_linear else self.field_on(target).to(volume.device)
-        matrix = as_batch(source.inverse @ self.matrix @ target.affine, volume)
-        return sample(volume, field, matrix, target.shape, nearest=nearest, coverage=True)
+        return sample(volume, *self.lookup(source, target, volume), nearest=nearest, coverage=True)
 
     def resample_shares(self, labels: LabelMap, ids: np.ndarray, target: Grid) -> Tensor:
         """As `resample`, for the share of each of `ids` in each voxel. Memory follows `target`, not the label map."""
@@ -117,18 +123,17 @@ class Transform:
         matrix = as_batch(labels.grid.cropped(box).inverse @ self.matrix @ target.affine, field)
         return sample(labels.one_hot(ids, box).to(field), field, matrix, coverage=True)
 
-    def warp(self, moving: Warpable) -> Warpable:
-        """An image or label map of the moving space, on the fixed grid. What lies outside it is background."""
+    def warp(self, moving: Warpable, interpolation: str | None = None, fill: float | None = None) -> Warpable:
+        """An image or label map of the moving space, on the fixed grid. What lies outside it is its background.
+
+        An image's `interpolation` is "linear", unless it is given as "nearest", "cubic" or "sinc".
+        """
         if isinstance(moving, LabelMap):
-            classes, inside = self.resample(moving.classes[None, None].float(), moving.grid, self.fixed, nearest=True)[
-                0
-            ]
-            return dataclasses.replace(moving, classes=classes.mul_(inside).to(torch.int16), grid=self.fixed)
-        fill = background_of(moving.values)
-        values, inside = self.resample(moving.values.nan_to_num(fill, fill, fill)[None, None], moving.grid, self.fixed)[
-            0
-        ]
-        return dataclasses.replace(moving, values=torch.where(inside > 0, values, fill), grid=self.fixed)
+            classes = self.lookup(moving.grid, self.fixed, moving.classes).classes(moving.classes)
+            return dataclasses.replace(moving, classes=classes, grid=self.fixed)
+        lookup = self.lookup(moving.grid, self.fixed, moving.values)
+        values = lookup.values(moving.values, interpolation or "linear", fill)
+        return dataclasses.replace(moving, values=values, grid=self.fixed)
 
     def inverse(self) -> "Transform":
         """The map from the moving image back to the fixed one."""
@@ -155,14 +160,25 @@ class Transform:
         field += sample(turned(other.field, np.linalg.inv(to_nodes)), field, as_batch(to_nodes, field))
         return dataclasses.replace(later, field=field, field_grid=grid)
 
-    def save(self, path: files.FilePath) -> None:
-        """Write the whole map as a field on the fixed grid, or a linear one as `.tfm`, `.mat` or `.txt`."""
-        if not files.has_suffix(path, files.MATRIX_SUFFIXES):
-            files.write_field(path, self.fixed.volume(self.displacement_mm().cpu().numpy()))
-        elif self.is_linear:
-            files.write_matrix(path, self.matrix, self.fixed.ndim)
-        else:
+    def deformation(self) -> "Transform":
+        """p ↦ p + u(p): all but the matrix, within the fixed space."""
+        return Transform(self.fixed, self.fixed, np.eye(4), self.field, self.field_grid)
+
+    def as_itk_field(self) -> Volume:
+        return field_in_lps(self.fixed.volume(self.displacement_mm().cpu().numpy(), whole_map=True))
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole map as a field on the fixed grid, as `.h5`, or if linear as `.tfm`, `.mat` or `.txt`."""
+        if self.is_linear and has_suffix(path, (*MATRIX_SUFFIXES, ".h5")):
+            write_matrix(path, self.matrix, self.fixed.ndim)
+        elif has_suffix(path, (".h5",)):
+            from rankreg.io.itk_transforms import write_steps
+
+            write_steps(path, [self.deformation().as_itk_field(), self.matrix], self.fixed.ndim)
+        elif has_suffix(path, MATRIX_SUFFIXES):
             raise InputError(f"{path}: this transform is not linear; save it as .nii.gz")
+        else:
+            write_volume(path, self.as_itk_field())
 
 
 def add_linear(offsets: Tensor, matrix: np.ndarray) -> None:

@@ -18,10 +18,10 @@ from monai.deploy.operators.dicom_data_loader_operator import DICOMDataLoaderOpe
 from monai.deploy.operators.dicom_series_selector_operator import DICOMSeriesSelectorOperator
 
 from rankreg.errors import InputError
-from rankreg.io.dicom_writer import write_resampled
-from rankreg.io.files import dicom_files
+from rankreg.io.dicom.derived import write_series
 from rankreg.io.output import staged_output
 from rankreg.workflows.register import register
+from rankreg.workflows.result import OUTPUTS
 from rankreg.workflows.segment import segment
 
 _log = logging.getLogger(__name__)
@@ -59,11 +59,10 @@ class RegisterOperator(Operator):
             _as_folder(op_input.receive("moving"), "moving") as moving,
         ):
             result = register(fixed, moving, self.model)
-            with staged_output(self.output_folder, ["registered"], overwrite=False) as scratch:
-                write_resampled(
-                    scratch / "registered", result.warped.values.numpy(), dicom_files(fixed), dicom_files(moving)
-                )
-                result.save(self.output_folder)
+            with staged_output(self.output_folder, ["registered", *OUTPUTS], overwrite=False) as scratch:
+                result.save(scratch)
+                warped = result.warped
+                write_series(scratch / "registered", warped.grid.volume(warped.array[None]), fixed, moving)
         for doubt in result.doubts:
             _log.warning(f"Probably failed: {doubt}")
 

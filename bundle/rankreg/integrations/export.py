@@ -4,7 +4,6 @@ import json
 import shutil
 import string
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,37 +12,26 @@ import rankreg
 from rankreg.errors import InputError, needed
 from rankreg.integrations.project import licence_file, packaged_configs
 from rankreg.io.atomic import write_text
-from rankreg.io.files import FilePath
 from rankreg.io.output import staged_output
+from rankreg.io.paths import FilePath, path_of
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import MODEL_FILE, load_network
 from rankreg.training.run import read_record
 
-_CONFIGS = ("train.json", "inference.json", "metadata.json", "logging.conf")
-_OUTPUTS = (
-    "LICENSE",
-    "docs/README.md",
-    *(f"configs/{name}" for name in _CONFIGS),
-    "models/model.onnx",
-    str(MODEL_FILE),
-)
+_CONFIGS = ("train.json", "inference.json", "logging.conf", "metadata.json")
+_FILES = ("LICENSE", "docs/README.md", "models/model.onnx", MODEL_FILE.as_posix())
+_OUTPUTS = (*_FILES, *(f"configs/{name}" for name in _CONFIGS))
 _EXPORTED = "Exported from a training run."
 _ONNX_OPSET = 20  # the first whose GridSample takes volumes
 
 
 def export_bundle(run: FilePath, out: FilePath, *, onnx: bool = False, overwrite: bool = False) -> None:
-    run = Path(run).expanduser()
+    run = path_of(run)
     record, network = read_record(run), load_network(run)
     if not record["finished"]:
         raise InputError(f"{run}: this run has not finished; resume it first")
     if onnx:
         needed("onnxscript", "onnx")
-    out = Path(out).expanduser()
-    is_export = (out / "configs/metadata.json").is_file() and _EXPORTED.encode() in (
-        out / "configs/metadata.json"
-    ).read_bytes()
-    for name in (name for name in _OUTPUTS if (out / name).exists() and not is_export):
-        raise InputError(f"{out / name}: is in the way, and is no part of an earlier export; write elsewhere")
     with staged_output(out, _OUTPUTS, overwrite, [run / MODEL_FILE]) as scratch:
         for name, config in _configs(network, record).items():
             write_text(scratch / "configs" / f"{name}.json", json.dumps(config, indent=4) + "\n")

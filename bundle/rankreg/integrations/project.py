@@ -4,8 +4,8 @@ import importlib.metadata
 import shutil
 from pathlib import Path
 
-from rankreg.io.files import FilePath
 from rankreg.io.output import staged_output
+from rankreg.io.paths import FilePath
 
 
 def packaged_configs() -> Path:
@@ -22,9 +22,11 @@ def licence_file() -> Path:
 
 
 def copy_templates(folder: FilePath, overwrite: bool = False) -> None:
-    """With `overwrite`, files of the same names are replaced; a user's own overlays beside them stay."""
-    for name, source in (("configs", packaged_configs()), ("label_app", Path(__file__).with_name("label_app"))):
-        files = [path for path in sorted(source.glob("[!_.]*")) if path.is_file()]
-        with staged_output(Path(folder, name), [file.name for file in files], overwrite, files) as scratch:
-            for file in files:
-                shutil.copyfile(file, scratch / file.name)
+    """With `overwrite`, earlier copies are replaced; a user's own overlays beside them stay."""
+    sources = {f"label_app/{path.name}": path for path in Path(__file__).with_name("label_app").glob("[!_.]*.py")}
+    sources |= {f"configs/{path.name}": path for path in packaged_configs().glob("[!_.]*") if path.is_file()}
+    names = sorted(sources, key=lambda name: (name == "configs/train.json", name))
+    with staged_output(folder, names, overwrite, sources.values()) as scratch:
+        for name, source in sources.items():
+            (scratch / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source, scratch / name)

@@ -19,8 +19,7 @@ from rankreg.workflows.register import register
 class Registerd(MapTransform):
     """Register `moving_key` to `fixed_key`, and bring it, `keys` and `label_keys` onto the fixed image's grid.
 
-    The first channels are registered, and all channels are warped. In a `DataLoader` with workers, pass
-    `multiprocessing_context="spawn"`: threaded kernels hang in a forked process.
+    The first channels are registered, and all channels are warped.
 
     Args:
         keys, label_keys: further images and label maps in the moving image's space.

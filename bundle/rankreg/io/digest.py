@@ -5,8 +5,9 @@ import glob
 import hashlib
 from pathlib import Path
 
-from rankreg.io.files import FilePath, files_under, has_suffix, split_series
 from rankreg.io.folders import holds_cases, list_cases
+from rankreg.io.matrices import TransformFile
+from rankreg.io.paths import FilePath, files_under, has_suffix, split_choice
 
 
 def stamp(source: FilePath) -> str | None:
@@ -22,7 +23,7 @@ def sha256(source: FilePath) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _sha256(source: str, stamp: str | None) -> str | None:
-    parts = [number] if (number := split_series(source)[1]) else []
+    parts = [choice] if (choice := split_choice(source)[1]) else []
     for path in _files(source):
         with path.open("rb") as file:
             parts.append(hashlib.file_digest(file, "sha256").hexdigest())
@@ -30,15 +31,10 @@ def _sha256(source: str, stamp: str | None) -> str | None:
 
 
 def _files(source: FilePath) -> list[Path]:
-    path = split_series(source)[0].absolute()
-    if holds_cases(path):  # results may lie beside a data folder's scans
-        return [
-            file
-            for case in list_cases(path).values()
-            for part in (case.image, case.labels)
-            if part
-            for file in _files(part)
-        ]
-    if has_suffix(path, (".mhd", ".nhdr")):  # the voxels are in a file beside these
+    path = split_choice(TransformFile.parse(source).path)[0].absolute()
+    if path.is_dir() and holds_cases(source):  # results may lie beside a data folder's scans
+        parts = [part for case in list_cases(source).values() for part in (case.image, case.labels) if part]
+        return [file for part in parts for file in _files(part)]
+    if has_suffix(path, (".mhd", ".nhdr", ".hdr", ".img")):  # the header and the voxels are two files
         return sorted(path.parent.glob(f"{glob.escape(path.stem)}.*"))
     return files_under(path)

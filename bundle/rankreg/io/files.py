@@ -1,9 +1,7 @@
-"""The one reader and the one writer. SimpleITK is imported only for the formats that need it."""
+"""The one reader and the one writer. SimpleITK and pydicom are imported only for the formats that need them."""
 
 import contextlib
 import dataclasses
-import importlib
-import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,85 +10,73 @@ from typing import Any
 import numpy as np
 from isal import isal_zlib
 from nibabel.filebasedimages import ImageFileError
+from nibabel.freesurfer.mghformat import MGHError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
 from rankreg.errors import InputError
-from rankreg.io import nifti
+from rankreg.io import nifti, nrrd
 from rankreg.io.atomic import replacing
-from rankreg.io.volume import Volume, check_axes, check_size
+from rankreg.io.paths import (
+    FREESURFER_SUFFIXES,
+    IMAGE_SUFFIXES,
+    NIFTI_SUFFIXES,
+    FilePath,
+    has_suffix,
+    is_path,
+    name_of,
+    path_of,
+    split_choice,
+)
+from rankreg.io.volume import Volume, Wanted, check_axes, check_size
 
-NIFTI_SUFFIXES = (".nii.gz", ".nii")
-IMAGE_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".mha")
-MATRIX_SUFFIXES = (".tfm", ".mat", ".txt")
+WRITTEN_SUFFIXES = (*IMAGE_SUFFIXES, ".png", ".tif", ".tiff")
 _INFLATE_ERROR: Any = isal_zlib.error  # its stub declares an instance, not a class
-FilePath = str | os.PathLike[str]
+_DAMAGE = (OSError, EOFError, OverflowError, ValueError, KeyError, RuntimeError, zlib.error, _INFLATE_ERROR)
 
 
-def has_suffix(path: FilePath, suffixes: tuple[str, ...]) -> bool:
-    return str(path).lower().endswith(suffixes)
-
-
-def name_of(source: Any, role: str) -> str:
-    """How messages refer to an input."""
-    return str(source) if isinstance(source, str | os.PathLike) else role
-
-
-def split_series(source: FilePath) -> tuple[Path, str | None]:
-    """A path, and the number in FOLDER@N that chooses one of several DICOM series."""
-    path = Path(source).expanduser()
-    folder, _, number = str(path).rpartition("@")
-    return (
-        (Path(folder), number)
-        if folder and number.isdigit() and Path(folder).is_dir() and not path.exists()
-        else (path, None)
-    )
-
-
-def read_volume(source: Any, role: str = "image", vectors: bool = False) -> Volume:
+def read_volume(source: Any, role: str = "image", wanted: Wanted = "image") -> Volume:
     """Read a file, a folder of DICOM slices, or a nibabel, SimpleITK or MONAI image."""
     name = name_of(source, role)
-    if isinstance(source, str | os.PathLike):
-        path, number = split_series(source)
+    if is_path(source):
+        path, choice = split_choice(source)
         with reading(path):
-            if is_dicom(path):
-                volume = _module("dicom").read(path, vectors, number)
-            else:
-                volume = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).read(path, vectors)
+            volume = _read_file(path, choice, wanted)
     elif isinstance(source, SpatialImage):
-        volume = nifti.from_nibabel(source, name, vectors)
+        volume = nifti.from_nibabel(source, name, wanted)
     elif hasattr(source, "GetDirection"):
-        volume = _module().from_itk(source, name, vectors)
+        from rankreg.io import itk
+
+        volume = itk.from_itk(source, name, wanted)
     elif hasattr(source, "meta") and hasattr(source, "affine"):
         volume = _from_monai(source, name)
     else:
         raise InputError(f"{role}: give a path, or a nibabel, SimpleITK or MONAI image, not {type(source).__name__}")
-    return _checked(volume, name)
-
-
-def read_series(source: Any) -> list[Volume]:
-    """Each volume of a 4-D NIfTI, NRRD or MetaImage series. Any other image is a series of one."""
-    name, volumes = name_of(source, "series"), []
-    if isinstance(source, str | os.PathLike) and has_suffix(source, IMAGE_SUFFIXES):
-        with reading(source) as path:
-            volumes = (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).series(path, name)
-    elif isinstance(source, SpatialImage) or hasattr(source, "GetDirection"):
-        volumes = (nifti if isinstance(source, SpatialImage) else _module()).series(source, name)
-    return [_checked(volume, name) for volume in volumes] or [read_volume(source)]
-
-
-def _checked(volume: Volume, name: str) -> Volume:
     check_axes(volume.affine[:3, : volume.ndim], name)
     if not np.isfinite(volume.affine).all():
         raise InputError(f"{name}: its header gives no valid origin")
     return volume
 
 
-def files_under(path: Path) -> list[Path]:
-    """The files of a folder and its subfolders, hidden ones aside; or `path` itself."""
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [
-        file for file in found if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts)
-    ]
+def read_series(source: Any) -> list[Volume]:
+    """Each volume of a series. Any other image is a series of one."""
+    volume = read_volume(source, "series", "anything")
+    if volume.kind != "series":
+        return [read_volume(source)]
+    return [dataclasses.replace(volume, array=array[None], kind="scalar", timing=None) for array in volume.array]
+
+
+def _read_file(path: Path, choice: str | None, wanted: Wanted) -> Volume:
+    if is_dicom(path):
+        from rankreg.io.dicom import reader
+
+        return reader.read(path, choice, wanted)
+    if choice is not None:
+        raise InputError(f"{path}: @{choice} chooses among DICOM series, and this is no DICOM")
+    if has_suffix(path, (*NIFTI_SUFFIXES, *FREESURFER_SUFFIXES)):
+        return nifti.read(path, wanted)
+    from rankreg.io import itk
+
+    return itk.read(path, wanted)
 
 
 def is_dicom(path: Path) -> bool:
@@ -100,65 +86,64 @@ def is_dicom(path: Path) -> bool:
         return has_suffix(path, (".dcm",)) or file.read(132)[128:] == b"DICM"
 
 
+def names_dicom(source: Any) -> bool:
+    """Whether an input of any kind is the path of a DICOM file or folder."""
+    return is_path(source) and split_choice(source)[0].exists() and is_dicom(split_choice(source)[0])
+
+
 def dicom_files(source: FilePath) -> list[Path]:
     """The files of a series, in the order of its slices."""
-    path, number = split_series(source)
-    if not (path.exists() and is_dicom(path)):
+    if not names_dicom(source):
         raise InputError(f"{source}: DICOM output needs a DICOM series to refer to")
-    return _module("dicom").series_files(path, number)
+    from rankreg.io.dicom.series import chosen_volumes
+
+    return list(dict.fromkeys(frame.path for frame in chosen_volumes(*split_choice(source), "image")[0]))
 
 
-def write_dicom_segmentation(path: FilePath, labels: Volume, series: FilePath) -> None:
-    _module("dicom_writer").write_segmentation(Path(path), labels, dicom_files(series))
+def check_image_suffix(path: FilePath) -> None:
+    if not has_suffix(path, WRITTEN_SUFFIXES):
+        raise InputError(f"{path}: images are written as {', '.join(WRITTEN_SUFFIXES)}")
 
 
 def write_volume(path: FilePath, volume: Volume) -> None:
-    if not has_suffix(path, IMAGE_SUFFIXES):
-        raise InputError(f"{path}: images are written as {', '.join(IMAGE_SUFFIXES)}")
+    check_image_suffix(path)
     with replacing(path) as partial:
-        (nifti if has_suffix(path, NIFTI_SUFFIXES) else _module()).write(partial, volume)
+        if has_suffix(path, NIFTI_SUFFIXES):
+            nifti.write(partial, volume)
+        elif has_suffix(path, (".nrrd",)):
+            nrrd.write(partial, volume)
+        else:
+            from rankreg.io import itk
+
+            itk.write(partial, volume)
 
 
 def read_field(path: FilePath) -> Volume:
     """A displacement field of ITK or ANTs, with three RAS components."""
-    return _in_ras(read_volume(path, vectors=True), path)
+    return field_in_ras(read_volume(path, wanted="field"), path)
 
 
-def _in_ras(volume: Volume, path: FilePath) -> Volume:
+def field_in_ras(volume: Volume, name: FilePath) -> Volume:
+    if not volume.is_rectangular:
+        raise InputError(f"{name}: its grid is sheared, and a field needs a rectangular one")
     vectors = np.zeros((3, *volume.array.shape[1:]), np.float32)
     vectors[: volume.ndim] = volume.array
     vectors[:2] *= -1
     if not np.isfinite(vectors).all():
-        raise InputError(f"{path}: the field holds NaN or infinite values")
+        raise InputError(f"{name}: the field holds NaN or infinite values")
     return dataclasses.replace(volume, array=vectors)
 
 
-def write_field(path: FilePath, volume: Volume) -> None:
-    """Write RAS displacements as ITK does. The array is used up: a copy of a large field would double the memory."""
+def field_in_lps(volume: Volume) -> Volume:
+    """RAS displacements as ITK holds them. The array is used up: a copy of a large field would double the memory."""
     np.negative(volume.array[:2], out=volume.array[:2])
-    write_volume(path, dataclasses.replace(volume, array=volume.array[: volume.ndim]))
-
-
-def read_itk_transform(source: FilePath, grid: Volume | None) -> np.ndarray | Volume:
-    """An ITK transform file: a matrix in RAS if it is linear, or else a field, on its own grid or on `grid`."""
-    with reading(source) as path:
-        stored = _module().read_transform(path, grid)
-    return _in_ras(stored, source) if isinstance(stored, Volume) else stored
-
-
-def write_matrix(path: FilePath, matrix: np.ndarray, ndim: int) -> None:
-    with replacing(path) as partial:
-        _module().write_matrix(partial, matrix, ndim)
-
-
-def _module(module: str = "itk") -> Any:
-    return importlib.import_module(f"rankreg.io.{module}")
+    return dataclasses.replace(volume, array=volume.array[: volume.ndim], kind="vectors")
 
 
 @contextlib.contextmanager
 def reading(source: FilePath) -> Iterator[Path]:
     """Turn each way in which a file fails to open into one message that names it."""
-    path = Path(source).expanduser()
+    path = path_of(source)
     if not path.exists():
         raise InputError(f"{path}: no such file")
     if path.is_file() and not path.stat().st_size:
@@ -167,18 +152,9 @@ def reading(source: FilePath) -> Iterator[Path]:
         yield path
     except InputError:
         raise
-    except (
-        OSError,
-        EOFError,
-        OverflowError,
-        ValueError,
-        RuntimeError,
-        zlib.error,
-        _INFLATE_ERROR,
-        ImageFileError,
-        HeaderDataError,
-    ) as error:
-        cause = str(error).strip().splitlines()[-1 if isinstance(error, RuntimeError) else 0]
+    except (*_DAMAGE, ImageFileError, HeaderDataError, MGHError) as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = lines[-1 if isinstance(error, RuntimeError) else 0]
         raise InputError(f"{path}: cannot be read; it is cut short, damaged or of another format ({cause})") from error
 
 

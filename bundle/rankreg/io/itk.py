@@ -1,5 +1,8 @@
-"""The formats that ITK reads and writes (NRRD, MetaImage, transforms), and its images in memory."""
+"""The image formats that ITK reads (NRRD, MetaImage, PNG, JPEG, TIFF and more), and its images in memory."""
 
+import dataclasses
+import errno
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -7,122 +10,117 @@ import numpy as np
 import SimpleITK as sitk
 
 from rankreg.errors import InputError
-from rankreg.io import segments
-from rankreg.io.volume import FLIP_LPS, Volume, check_size
+from rankreg.io import nrrd, segments
+from rankreg.io.integrity import check_whole
+from rankreg.io.paths import PICTURE_SUFFIXES, has_suffix
+from rankreg.io.volume import FLIP_LPS, Kind, Timing, Volume, Wanted, check_wanted, kind_of
 
 
-def from_itk(image: sitk.Image, name: str, vectors: bool = False) -> Volume:
-    _check(image.GetSize(), image.GetNumberOfComponentsPerPixel(), name, vectors)
-    return _volume(image, name)
+def name_for_itk(path: Path) -> str:
+    try:
+        return str(path).encode().decode()
+    except UnicodeError:  # ITK would abort the process
+        raise InputError(f"{path}: ITK opens only paths that are in UTF-8; rename it") from None
 
 
-def _volume(image: sitk.Image, name: str) -> Volume:
+def read(path: Path, wanted: Wanted) -> Volume:
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # its warnings repeat our messages, or quote patient tags
+    reader, name = sitk.ImageFileReader(), str(path)
+    reader.SetFileName(name_for_itk(path))
+    header = nrrd.header_of(path)[0] if has_suffix(path, (".nrrd", ".nhdr")) else {}
+    stated = nrrd.kind_in(header, name)
+    reader.ReadImageInformation()
+    kind = _checked_kind(reader, reader.GetNumberOfComponents(), name, wanted, stated)
+    if kind == "vectors":
+        nrrd.check_vectors_are_lps(header, name)
+    check_whole(path)
+    volume = volume_of(reader.Execute(), kind)
+    if stated == "layers":
+        return segments.read(volume, header, name, wanted)
+    if kind == "series":
+        return dataclasses.replace(volume, timing=nrrd.timing_in(header, len(volume.array)) or volume.timing)
+    if has_suffix(path, PICTURE_SUFFIXES) and len(volume.array) == 2:  # grey, and its opacity
+        return dataclasses.replace(volume, array=volume.array[:1], kind="scalar")
+    return volume
+
+
+def from_itk(image: sitk.Image, name: str, wanted: Wanted) -> Volume:
+    return volume_of(image, _checked_kind(image, image.GetNumberOfComponentsPerPixel(), name, wanted))
+
+
+def _checked_kind(header: Any, components: int, name: str, wanted: Wanted, stated: Kind | None = None) -> Kind:
+    """`header` is an image, or a reader that has not read the voxels yet."""
+    size, pixel = header.GetSize(), sitk.GetPixelIDValueAsString(header.GetPixelID())
+    if "complex" in pixel:
+        raise InputError(f"{name}: holds complex voxels; save their magnitude")
+    frames = int(np.prod(size[3:]))
+    if frames > 1 and components > 1:
+        raise InputError(f"{name}: a series with several values a voxel; save one volume of it")
+    dtype = np.dtype(np.float32 if "float" in pixel else np.uint8 if "unsigned" in pixel else np.int16)
+    kind: Kind
+    if frames * components == 1:
+        kind = "scalar"
+    elif frames > 1:
+        kind = "series"
+    elif components == 2 and has_suffix(name, PICTURE_SUFFIXES):
+        kind = "colour"
+    else:
+        kind = stated or kind_of(components, len(size), dtype, name)
+    check_wanted(size[:3], frames * components, kind, wanted, name)
+    return kind
+
+
+def volume_of(image: sitk.Image, kind: Kind) -> Volume:
     dimension = image.GetDimension()
     ndim = min(dimension, 3)
     affine = np.eye(4)
     affine[:ndim, :ndim] = (np.reshape(image.GetDirection(), (dimension, -1)) * image.GetSpacing())[:ndim, :ndim]
     affine[:ndim, 3] = image.GetOrigin()[:ndim]
-    array = sitk.GetArrayFromImage(image).reshape(*(*image.GetSize(), 1)[2::-1], -1)
-    if array.dtype.kind == "c":
-        raise InputError(f"{name}: holds complex voxels, where one value a voxel is needed")
-    return Volume(np.moveaxis(array, -1, 0), FLIP_LPS @ affine, ndim)
+    sides, array = (*image.GetSize(), 1)[2::-1], sitk.GetArrayFromImage(image)
+    if dimension > 3:
+        array = array.reshape(-1, *sides)
+        timing = Timing.even(len(array), image.GetSpacing()[3], image.GetOrigin()[3])
+    else:
+        array = np.moveaxis(array.reshape(*sides, -1), -1, 0)
+        timing = Timing.even(len(array))
+    return Volume(array, FLIP_LPS @ affine, ndim, kind=kind, timing=timing if kind == "series" else None)
 
 
-def _check(size: tuple[int, ...], components: int, name: str, vectors: bool) -> None:
-    check_size(size, name)
-    if vectors and components != len(size):
-        raise InputError(f"{name}: not a displacement field, which has {len(size)} values a voxel")
-    if not vectors and components != 1:
-        raise InputError(f"{name}: holds {components} values a voxel (colour, or layers), where one is needed")
-
-
-def _opened(path: Path) -> sitk.ImageFileReader:
-    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # its warnings repeat our messages, or quote patient tags
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    return reader
-
-
-def read(path: Path, vectors: bool = False) -> Volume:
-    reader, name = _opened(path), str(path)
-    if vectors or not reader.HasMetaDataKey("Segment0_ID"):
-        _check(reader.GetSize(), reader.GetNumberOfComponents(), name, vectors)
-        return from_itk(reader.Execute(), name, vectors)
-    check_size(reader.GetSize(), name, reader.GetNumberOfComponents())
-    header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys() if key.isascii()}
-    return segments.merged(_volume(reader.Execute(), name), header, name)
-
-
-def read_slices(paths: list[Path]) -> np.ndarray:
-    """DICOM slices as (1, slice, row, column). In float32, as each may have a rescale slope of its own."""
-    reader = sitk.ImageSeriesReader()
-    reader.SetFileNames(list(map(str, paths)))
-    reader.SetImageIO("GDCMImageIO")
-    reader.SetOutputPixelType(sitk.sitkFloat32)
-    return sitk.GetArrayFromImage(reader.Execute())[None]
-
-
-def series(source: Path | sitk.Image, name: str) -> list[Volume]:
-    """The volumes of a 4-D image, or of a sequence that 3D Slicer saved; none for any other image."""
-    header: Any = _opened(source) if isinstance(source, Path) else source
-    is_sequence = header.HasMetaDataKey("axis 0 index type")
-    if not is_sequence and header.GetDimension() != 4:
-        return []
-    check_size(header.GetSize()[:3], name, header.GetNumberOfComponents() if is_sequence else header.GetSize()[3])
-    image = header.Execute() if isinstance(source, Path) else source
-    if is_sequence:
-        return [
-            from_itk(sitk.VectorIndexSelectionCast(image, n), name)
-            for n in range(image.GetNumberOfComponentsPerPixel())
-        ]
-    return [from_itk(image[:, :, :, n], name) for n in range(image.GetSize()[3])]
-
-
-def _geometry(volume: Volume) -> tuple[list[float], ...]:
-    """The origin, spacing and direction."""
-    ndim, affine = volume.ndim, FLIP_LPS @ volume.affine
-    direction = affine[:ndim, :ndim] / np.linalg.norm(affine[:ndim, :ndim], axis=0)
-    return affine[:ndim, 3].tolist(), np.linalg.norm(affine[:3, :ndim], axis=0).tolist(), direction.ravel().tolist()
+def image_of(volume: Volume) -> sitk.Image:
+    if volume.timing:
+        frames = [image_of(Volume(array[None], volume.affine)) for array in volume.array]
+        return sitk.JoinSeries(frames, volume.timing.times[0], volume.timing.step or 1.0)
+    ndim, affine, vectors = volume.ndim, FLIP_LPS @ volume.affine, len(volume.array) > 1
+    array = np.moveaxis(volume.array, 0, -1) if vectors else volume.array[0]
+    image = sitk.GetImageFromArray(array[0] if ndim == 2 else array, isVector=vectors)
+    image.SetOrigin(affine[:ndim, 3].tolist())
+    image.SetSpacing(np.linalg.norm(affine[:3, :ndim], axis=0).tolist())
+    image.SetDirection((affine[:ndim, :ndim] / np.linalg.norm(affine[:ndim, :ndim], axis=0)).ravel().tolist())
+    return image
 
 
 def write(path: Path, volume: Volume) -> None:
-    vectors = len(volume.array) > 1
-    array = np.moveaxis(volume.array, 0, -1) if vectors else volume.array[0]
-    image = sitk.GetImageFromArray(array[0] if volume.ndim == 2 else array, isVector=vectors)
-    for place, values in zip((image.SetOrigin, image.SetSpacing, image.SetDirection), _geometry(volume), strict=True):
-        place(values)
-    for key, text in segments.header_of(volume).items() if path.name.lower().endswith(".seg.nrrd") else ():
-        image.SetMetaData(key, text)
-    sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
+    if has_suffix(path, PICTURE_SUFFIXES):
+        volume = _as_picture(volume, path)
+    try:
+        sitk.WriteImage(image_of(volume), name_for_itk(path), useCompression=True, compressionLevel=1)
+        check_whole(path)  # ITK does not notice a full disk in every format
+    except (RuntimeError, EOFError, zlib.error) as error:
+        raise unwritten(path) from error
 
 
-def read_transform(path: Path, grid: Volume | None) -> np.ndarray | Volume:
-    """A linear transform as a matrix in RAS. Any other is sampled on the grid of its own field, or else on `grid`."""
-    transform = sitk.ReadTransform(str(path))
-    ndim = transform.GetDimension()
-    if transform.IsLinear():
-        matrix = np.eye(4)
-        matrix[:ndim, 3] = origin = np.array(transform.TransformPoint([0.0] * ndim))
-        matrix[:ndim, :ndim] = np.transpose([transform.TransformPoint(axis.tolist()) - origin for axis in np.eye(ndim)])
-        return FLIP_LPS @ matrix @ FLIP_LPS
-    chain = sitk.CompositeTransform(transform)
-    chain.FlattenTransform()
-    first = chain.GetBackTransform().Downcast()  # the one that a point meets first
-    if isinstance(first, sitk.DisplacementFieldTransform):
-        field = first.GetDisplacementField()
-        geometry: tuple[Any, ...] = field.GetSize(), field.GetOrigin(), field.GetSpacing(), field.GetDirection()
-    elif grid is not None and grid.ndim == ndim:
-        geometry = grid.array.shape[:0:-1][:ndim], *_geometry(grid)
-    else:
-        raise InputError(
-            f"{path}: this transform has no grid of its own; it can be used only with a {ndim}-D --reference image"
-        )
-    return _volume(sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat32, *geometry), str(path))
+def unwritten(path: Path) -> OSError:
+    return OSError(errno.EIO, f"{path.name} could not be written; the disk may be full")
 
 
-def write_matrix(path: Path, matrix: np.ndarray, ndim: int) -> None:
-    matrix = FLIP_LPS @ matrix @ FLIP_LPS
-    sitk.WriteTransform(
-        sitk.AffineTransform(matrix[:ndim, :ndim].ravel().tolist(), matrix[:ndim, 3].tolist()), str(path)
-    )
+def _as_picture(volume: Volume, path: Path) -> Volume:
+    if volume.array.shape[1] > 1 or volume.kind not in ("scalar", "colour"):
+        raise InputError(f"{path}: PNG and TIFF take one grey or colour plane; write .nii.gz or .nrrd")
+    array = volume.array
+    if has_suffix(path, (".png",)) and array.dtype not in (np.uint8, np.uint16):
+        is_lossless = array.min() >= 0 and array.max() < 2**16 and (array == array.round()).all()
+        if not is_lossless:
+            raise InputError(f"{path}: PNG holds whole numbers from 0 to 65535; write .tif, or round with --dtype")
+        array = array.astype(np.min_scalar_type(int(array.max())))
+    spacing = np.linalg.norm(volume.affine[:3, :2], axis=0)
+    return Volume(array, FLIP_LPS @ np.diag([*spacing, 1, 1]), 2, kind=volume.kind)

@@ -1,99 +1,152 @@
-"""NIfTI, through nibabel, placed in the world as ITK places it.
-
-ITK's own reader turns NaN into zero and cannot read NIfTI-2. Its placement is kept all the same, so that a saved field
-lies where ITK and ANTs find the image.
-"""
+"""NIfTI and FreeSurfer's MGH, through nibabel. ITK's own reader turns NaN into zero and cannot read NIfTI-2."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
 from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from rankreg.errors import InputError
-from rankreg.io.volume import Volume, check_axes, check_size
+from rankreg.io.nifti_placement import SCANNER, copy_forms, is_plain, placement
+from rankreg.io.paths import FREESURFER_SUFFIXES, has_suffix
+from rankreg.io.volume import Kind, Timing, Volume, Wanted, check_wanted, kind_of, tensors_refused
 
-_MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the header's unit code: metres, microns
-_DOUBLED = b"one slice, stored twice"
-_SCANNER, _RAS_VECTORS = 1, 1006
+_WHOLE_MAP, _DOUBLED = b"rankreg: the whole map", b"one slice, stored twice"
+_MATRIX_INTENTS, _RAS_VECTORS, _VECTORS = (1004, 1005), 1006, 1007
+_TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}  # by the header's code
 
 
-def from_nibabel(image: Any, name: str, vectors: bool = False) -> Volume:
-    size = image.shape
-    if image.get_data_dtype().kind not in "biuf":
-        raise InputError(f"{name}: holds colour or complex voxels, where one value a voxel is needed")
-    if vectors and (len(size) != 5 or size[3] != 1 or size[4] not in (2, 3)):
-        raise InputError(f"{name}: not a displacement field, which has the shape (X, Y, Z, 1, 3)")
-    if not vectors and len(size) == 5 and size[3] == 1 and size[4] > 1:
-        raise InputError(f"{name}: holds {size[4]} values a voxel, as a displacement field does, where one is needed")
-    check_size(tuple(map(int, size[:3] if vectors else size)), name)
-    affine, notes = _placement(image, name)
-    array = np.asanyarray(image.dataobj).T.reshape(-1, *(*size, 1)[2::-1])
-    if vectors and size[2] == 2 and image.header["descrip"] == _DOUBLED:
+def read(path: Path, wanted: Wanted) -> Volume:
+    if has_suffix(path, FREESURFER_SUFFIXES):
+        return from_nibabel(nibabel.load(path, mmap=False), str(path), wanted)
+    # isal is about twice as fast as the zlib that nibabel would use.
+    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        header = _header(file)
+        volume = _volume(header, ArrayProxy(file, header, mmap=False), str(path), wanted)
+        file.read(1)  # a checksum is tested at the end of the stream
+    return volume
+
+
+def _header(file: Any) -> Any:
+    """As it was written: nibabel's repairs would hide what ITK acts on."""
+    start = file.read(348)
+    if start[344:347] != b"n+1" and start[4:7] != b"n+2":
+        raise ValueError("it has no NIfTI header")
+    header: Any
+    if start[4:7] == b"n+2":
+        header = nibabel.Nifti2Header(start + file.read(192), check=False)
+    else:
+        header = nibabel.Nifti1Header(start, check=False)
+    header["vox_offset"] = max(header["vox_offset"], header.single_vox_offset)
+    return header
+
+
+def from_nibabel(image: Any, name: str, wanted: Wanted) -> Volume:
+    if isinstance(image.header, nibabel.Nifti1Header):
+        if image.affine is not None and not np.allclose(image.affine, image.header.get_best_affine()):
+            image.update_header()  # an image in memory whose affine was edited; saving it would do the same
+        return _volume(image.header.copy(), image.dataobj, name, wanted)
+    header = nibabel.Nifti2Header()
+    header.set_data_shape(image.shape)
+    header.set_zooms(image.header.get_zooms())
+    header.set_sform(image.affine, SCANNER)
+    header["pixdim"][1:4] = np.linalg.norm(image.affine[:3, :3], axis=0)
+    header.set_xyzt_units("mm", "msec" if isinstance(image, nibabel.MGHImage) else "unknown")
+    return dataclasses.replace(_volume(header, image.dataobj, name, wanted), nifti_header=None)
+
+
+def _volume(header: Any, voxels: Any, name: str, wanted: Wanted) -> Volume:
+    size, dtype = tuple(map(int, voxels.shape)), voxels.dtype
+    if dtype.kind == "c":
+        raise InputError(f"{name}: holds complex voxels; save their magnitude")
+    if dtype.kind not in "biuf" and not dtype.names:
+        raise InputError(f"{name}: its header gives no valid type of voxel")
+    components = math.prod(size[3:]) * len(dtype.names or "1")
+    kind = _kind(header, size, dtype, name)
+    check_wanted(size[:3], components, kind, wanted, name)
+    affine, notes = placement(header, name)
+    array = np.asanyarray(voxels)
+    if dtype.names:
+        array = structured_to_unstructured(array)
+    array = array.T.reshape(-1, *(*size, 1)[2::-1])
+    description = header["descrip"].item()
+    if kind == "vectors" and size[2] == 2 and description.endswith(_DOUBLED):
         array = array[:, :1]
-    if vectors and image.header["intent_code"] == _RAS_VECTORS:
+    if kind == "vectors" and header["intent_code"] == _RAS_VECTORS:
         array = array * np.array([-1, -1, 1], np.float32)[: len(array), None, None, None]  # to LPS, as ITK reads it
-    return Volume(array, affine, size[4] if vectors else min(len(size), 3), notes)
+    is_flat = len(size) == 2 or (len(size) == 5 and size[2] == 1 and (components == 2 or kind == "colour"))
+    return Volume(
+        array,
+        affine,
+        2 if is_flat else 3,
+        notes,
+        kind=kind,
+        timing=_timing(header, components) if kind == "series" else None,
+        nifti_header=header,
+        whole_map=description.startswith(_WHOLE_MAP),
+    )
 
 
-def _placement(image: Any, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    header = image.header
-    if not isinstance(header, nibabel.Nifti1Header):
-        return np.array(image.affine), ()
-    if image.affine is not None and not np.allclose(image.affine, header.get_best_affine()):
-        image.update_header()  # an image in memory whose affine was edited; saving it would do the same
-    spacing = np.array([abs(float(step)) or 1.0 for step in header["pixdim"][1:4]])
-    (sform, sform_code), (qform, qform_code) = header.get_sform(coded=True), header.get_qform(coded=True)
-    notes = []
-    if sform_code:
-        check_axes(sform[:3, :3], name)  # even if the qform is used: it cannot hold a shear
-        lengths = np.linalg.norm(sform[:3, :3], axis=0)
-        if not np.allclose(lengths[: image.ndim], spacing[: image.ndim], rtol=1e-3):
-            notes.append(f"{name}: the sform's voxel size differs from pixdim; pixdim is used, as in ITK")
-        sform[:3, :3] *= spacing / lengths
-    affine = sform if sform_code == _SCANNER or not qform_code else qform
-    if sform_code and qform_code and not np.allclose(sform, qform, atol=1e-2 * spacing.min()):
-        notes.append(f"{name}: qform and sform disagree; the {'s' if affine is sform else 'q'}form is used, as in ITK")
-    if affine is None:
-        affine = np.diag([-spacing[0], -spacing[1], spacing[2], 1])
-    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-    return affine, tuple(notes)
+def _kind(header: Any, size: tuple[int, ...], dtype: np.dtype, name: str) -> Kind:
+    frames, components = (*size, 1, 1, 1)[3], math.prod(size[4:])
+    if header["intent_code"] in _MATRIX_INTENTS:
+        raise tensors_refused(name)
+    if frames > 1 and (components > 1 or dtype.names):
+        raise InputError(f"{name}: a series with several values a voxel; save one volume of it")
+    if dtype.names:
+        return "colour"
+    if frames > 1:
+        return "series"
+    return kind_of(components, 2 if components == 2 and size[2] == 1 else 3, dtype, name)
 
 
-def read(path: Path, vectors: bool = False) -> Volume:
-    image: Any = nibabel.load(path, mmap=False)
-    if path.suffix.lower() != ".gz" or not isinstance(image, nibabel.Nifti1Image):
-        return from_nibabel(image, str(path), vectors)
-    with igzip.open(path) as file:  # about twice as fast as the zlib that nibabel would use
-        return from_nibabel(type(image).from_stream(file), str(path), vectors)
-
-
-def series(source: Any, name: str) -> list[Volume]:
-    """The volumes of a 4-D image; none for any other."""
-    image: Any = nibabel.load(source, mmap=False) if isinstance(source, Path) else source
-    if len(image.shape) != 4 or image.get_data_dtype().kind not in "biuf":
-        return []
-    check_size(image.shape[:3], name, image.shape[3])
-    affine, notes = _placement(image, name)
-    return [Volume(array[None], affine, 3, notes) for array in np.asanyarray(image.dataobj).T]
+def _timing(header: Any, frames: int) -> Timing:
+    step = float(f"{header['pixdim'][4]:.7g}")
+    if not 0 < step < math.inf:
+        return Timing.even(frames)
+    return Timing.even(frames, step, float(header["toffset"]), _TIME_UNITS.get(int(header["xyzt_units"]) & 56, ""))
 
 
 def write(path: Path, volume: Volume) -> None:
-    header = nibabel.Nifti1Header()
-    if volume.array.shape[:2] == (3, 1):  # ITK would read one slice of vectors as 2-D, and could not apply it
-        volume, header["descrip"] = dataclasses.replace(volume, array=volume.array.repeat(2, 1)), _DOUBLED
-    components, *sides = volume.array.shape
-    header.set_data_dtype(volume.array.dtype)
-    header.set_data_shape((*sides[::-1], 1, components) if components > 1 else sides[::-1][: volume.ndim])
-    if components > 1:
-        header.set_intent("vector")
-    header.set_qform(volume.affine, _SCANNER)
-    header.set_sform(volume.affine, _SCANNER)
-    header.set_xyzt_units("mm")
+    header, array = nibabel.Nifti1Header(), volume.array
+    descriptions = [_WHOLE_MAP] * volume.whole_map
+    if volume.kind == "vectors" and array.shape[:2] == (3, 1):  # ITK would read one slice of vectors as 2-D
+        array = array.repeat(2, 1)
+        descriptions.append(_DOUBLED)
+    if volume.kind == "colour" and array.dtype == np.uint8:
+        fields = [(letter, "u1") for letter in "RGBA"[: len(array)]]
+        array = np.ascontiguousarray(np.moveaxis(array, 0, -1)).view(fields)[None, ..., 0]
+    components, *sides = array.shape
+    header["descrip"] = b"; ".join(descriptions)
+    header.set_data_dtype(array.dtype)
+    if components == 1:
+        header.set_data_shape(sides[::-1][: volume.ndim])
+    elif volume.kind in ("series", "layers"):
+        header.set_data_shape((*sides[::-1], components))
+    else:
+        header.set_data_shape((*sides[::-1], 1, components))
+        header["intent_code"] = _VECTORS
+    _place(header, volume)
     header.set_slope_inter(1, 0)
     with igzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         header.write_to(file)
-        for plane in volume.array.reshape(-1, *sides[1:]):  # by planes, to bound the compressor's buffer
-            file.write(np.ascontiguousarray(plane).data.cast("B"))
+        for plane in array.reshape(-1, *sides[1:]):  # by planes, to bound the compressor's buffer
+            file.write(np.ascontiguousarray(plane).view(np.uint8).data)
+
+
+def _place(header: Any, volume: Volume) -> None:
+    source = volume.nifti_header
+    if source is None or (volume.kind == "vectors" and is_plain(source, volume.affine)):
+        header.set_qform(volume.affine, SCANNER)
+        header.set_sform(volume.affine, SCANNER)
+        header.set_xyzt_units("mm")
+    else:
+        copy_forms(source, header)
+    if volume.timing:
+        header["pixdim"][4], header["toffset"] = volume.timing.step, volume.timing.times[0]
+        header["xyzt_units"] += {unit: code for code, unit in _TIME_UNITS.items()}.get(volume.timing.unit, 0)

@@ -1,4 +1,4 @@
-"""The segments of a 3D Slicer `.seg.nrrd` file: their names, and the layers that they may be stored in."""
+"""Named structures that may overlap, as a 3D Slicer `.seg.nrrd` file holds them: in layers of label maps."""
 
 import colorsys
 import dataclasses
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rankreg.errors import InputError
-from rankreg.io.volume import Volume
+from rankreg.io.volume import Segment, Volume, Wanted
 
 
 def colour_of(index: int) -> tuple[float, float, float]:
@@ -15,27 +15,36 @@ def colour_of(index: int) -> tuple[float, float, float]:
     return colorsys.hsv_to_rgb((0.14 + 0.382 * index) % 1, 0.75, 1)
 
 
-def merged(layers: Volume, header: Mapping[str, str], name: str) -> Volume:
-    """One label map. If layers reuse a label value, the segments are numbered from 1, in the file's order."""
-    segments: list[tuple[str, int, int]] = []
+def read(layers: Volume, header: Mapping[str, str], name: str, wanted: Wanted) -> Volume:
+    """One label map; or the layers themselves, if segments overlap and the caller takes anything."""
+    segments: list[Segment] = []
     while f"{(prefix := f'Segment{len(segments)}_')}ID" in header:
         layer = int(header.get(f"{prefix}Layer", len(segments) if len(layers.array) > 1 else 0))
         if not 0 <= layer < len(layers.array):
             raise InputError(f"{name}: a segment lies in layer {layer}, which the file lacks")
         title = header.get(f"{prefix}Name", header[f"{prefix}ID"])
-        segments.append((title, layer, int(header.get(f"{prefix}LabelValue", 1))))
-    values = [value for *_, value in segments]
+        colour = tuple(map(float, header.get(f"{prefix}Color", "").split())) or colour_of(len(segments))
+        segments.append(Segment(title, layer, int(header.get(f"{prefix}LabelValue", 1)), colour))
+    layers = dataclasses.replace(layers, kind="layers", segments=tuple(segments))
+    overlaps = len(layers.array) > 1 and np.count_nonzero(layers.array, axis=0).max() > 1
+    return layers if overlaps and wanted == "anything" else merged(layers, name)
+
+
+def merged(layers: Volume, name: str) -> Volume:
+    """One label map. If layers reuse a label value, the segments are numbered from 1, in the file's order."""
+    values = [segment.value for segment in layers.segments]
     ids = values if len(set(values)) == len(values) else range(1, len(values) + 1)
-    names = {label: title for label, (title, *_) in zip(ids, segments, strict=True)}
-    if len(layers.array) == 1:
-        return dataclasses.replace(layers, names=names)
-    labels = np.zeros(layers.array.shape[1:], np.int32)
-    for label, (title, layer, value) in zip(ids, segments, strict=True):
-        inside = layers.array[layer] == value
-        if earlier := labels[inside].max(initial=0):
-            raise InputError(f"{name}: the segments '{names[earlier]}' and '{title}' overlap; a voxel needs one label")
-        labels[inside] = label
-    return dataclasses.replace(layers, array=labels[None], names=names)
+    names = {label: segment.name for label, segment in zip(ids, layers.segments, strict=True)}
+    labels = layers.array[0]
+    if len(layers.array) > 1:
+        labels = np.zeros(labels.shape, np.int32)
+        for label, segment in zip(ids, layers.segments, strict=True):
+            inside = layers.array[segment.layer] == segment.value
+            if earlier := labels[inside].max(initial=0):
+                both = f"'{names[earlier]}' and '{segment.name}'"
+                raise InputError(f"{name}: the segments {both} overlap; a voxel needs one label")
+            labels[inside] = label
+    return dataclasses.replace(layers, array=labels[None], names=names, kind="scalar", segments=())
 
 
 def header_of(volume: Volume) -> dict[str, str]:
@@ -44,14 +53,14 @@ def header_of(volume: Volume) -> dict[str, str]:
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_SourceRepresentation": "Binary labelmap",
     }
-    for index, (label, title) in enumerate(volume.names.items()):
-        colour = " ".join(f"{part:.3f}" for part in colour_of(index))
+    named = [Segment(title, 0, label, colour_of(index)) for index, (label, title) in enumerate(volume.names.items())]
+    for index, segment in enumerate(volume.segments or named):
         fields = {
-            "ID": f"Segment_{label}",
-            "Name": " ".join(title.split()),
-            "LabelValue": label,
-            "Layer": 0,
-            "Color": colour,
+            "ID": f"Segment_{segment.value}",
+            "Name": " ".join(segment.name.split()),
+            "LabelValue": segment.value,
+            "Layer": segment.layer,
+            "Color": " ".join(f"{part:.3f}" for part in segment.colour),
             "Extent": extent,
         }
         header |= {f"Segment{index}_{key}": str(value) for key, value in fields.items()}

@@ -12,7 +12,8 @@ from bs4.dammit import UnicodeDammit
 
 from rankreg.errors import InputError
 from rankreg.io.atomic import replacing
-from rankreg.io.files import FilePath, reading
+from rankreg.io.files import reading
+from rankreg.io.paths import FilePath, path_of
 
 MAX_TEXT_BYTES = 2**25
 _DELIMITERS, _MOST_ABOVE_HEADER = ",;\t|", 30
@@ -51,10 +52,10 @@ def key_of(title: str) -> str:
     return re.sub(r"[\W_]+", "_", title.casefold()).strip("_").removesuffix("_mm")
 
 
-def read_table(source: FilePath, layouts: Sequence[Collection[str]]) -> Table:
+def read_table(source: FilePath, layouts: Sequence[Collection[str]], delimiters: str = _DELIMITERS) -> Table:
     """The table under the first row that holds all the columns of one of `layouts`."""
-    path, text = Path(source).expanduser(), read_text(source)
-    for delimiter in _DELIMITERS:
+    path, text = path_of(source), read_text(source)
+    for delimiter in delimiters:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
         lines = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)  # noqa: B023
         header = None
@@ -75,8 +76,8 @@ def read_table(source: FilePath, layouts: Sequence[Collection[str]]) -> Table:
 
 def _table(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]], delimiter: str) -> Table:
     keys, rows = [key_of(title) for title in header], {}
-    for key in (key for key in keys if key and keys.count(key) > 1):
-        raise InputError(f"{path}: two columns are named {key}")
+    if repeated := [key for key in keys if key and keys.count(key) > 1]:
+        raise InputError(f"{path}: two columns are named {repeated[0]}")
     width = max(index for index, key in enumerate(keys) if key) + 1
     for line, cells in lines:
         if any(cells[width:]):

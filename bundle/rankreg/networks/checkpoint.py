@@ -1,6 +1,7 @@
 """Saving and loading trained networks. Loading never runs code."""
 
 import functools
+import io
 import json
 import pickle
 from pathlib import Path
@@ -10,15 +11,17 @@ import torch
 
 from rankreg.errors import InputError
 from rankreg.io.atomic import replacing
-from rankreg.io.files import FilePath
+from rankreg.io.paths import FilePath, path_of
 from rankreg.networks.cascade import FORMAT, RegistrationNet
 
 MODEL_FILE = Path("models", "model.pt")
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:
+    content = io.BytesIO()  # torch would report a full disk as a fault of its own
+    torch.save(state, content)
     with replacing(path) as partial:
-        torch.save(state, partial)
+        partial.write_bytes(content.getbuffer())
 
 
 def load_state(path: Path) -> dict[str, Any]:
@@ -30,7 +33,7 @@ def load_state(path: Path) -> dict[str, Any]:
 
 def model_file(model: FilePath) -> Path:
     """The checkpoint in the folder of a training run or an exported bundle; or `model` itself, if it is a file."""
-    path = Path(model).expanduser()
+    path = path_of(model)
     path = path if path.is_file() else path / MODEL_FILE
     if not path.is_file():
         raise InputError(f"{model}: holds no trained model ({MODEL_FILE})")

@@ -1,9 +1,9 @@
-"""How a numba kernel is compiled and called, and when it takes the place of its torch form."""
+"""How a numba kernel is called, and when it takes the place of its torch form."""
 
 import contextlib
 import contextvars
 import functools
-import logging
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba.core import event
 from torch import Tensor
+
+from rankreg.ops.compiling import compiled
 
 _PLAIN = {np.ndarray, int, float, bool, tuple}  # a set look-up is quicker than asking whether it is a tensor
 _torch_only = contextvars.ContextVar("torch_only", default=False)
@@ -54,25 +55,49 @@ def tracked(*tensors: Tensor | None) -> bool:
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` with its `prange` loop threaded. The result takes CPU tensors where it takes arrays."""
-    # Rewriting array expressions as parallel loops would only add compile time.
-    loops = dict.fromkeys(("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"), False)
-    jit = functools.partial(numba.njit, function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    options = numba.core.cpu.ParallelOptions(loops)
-    try:
-        compiled = jit(parallel=options, cache=True)
-    except RuntimeError:  # no folder can be written: compile in each process
-        compiled = jit(parallel=options)
+    threaded = compiled(function, threaded=True)
+    serial = functools.cache(functools.partial(compiled, function, threaded=False))
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
+        arrays = [arg if type(arg) in _PLAIN else _array(arg) for arg in args]
+        if _Pool.lost:
+            return serial()(*arrays)
         threads = torch.get_num_threads()
         if getattr(_budget, "threads", None) != threads:
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-            torch.set_num_threads(threads)  # starting numba's pool resets it
-            _budget.threads = threads
-        return compiled(*[arg if type(arg) in _PLAIN else _array(arg) for arg in args])
+            _Pool.resize(threads)
+        if _Pool.turn is None:
+            return threaded(*arrays)
+        with _Pool.turn:
+            return threaded(*arrays)
 
     return call
+
+
+class _Pool:
+    """What is known of numba's threads in this process."""
+
+    lost = False  # they were started before a fork, and a kernel that waited for them would hang or die
+    turn: Any = None  # a lock, on the threading layer that aborts if two threads call at once
+    _one_at_a_time = threading.Lock()
+
+    @classmethod
+    def resize(cls, threads: int) -> None:
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        torch.set_num_threads(threads)  # starting numba's pool resets it
+        if numba.threading_layer() == "workqueue":
+            cls.turn = cls._one_at_a_time
+        _budget.threads = threads
+
+    @classmethod
+    def after_fork(cls) -> None:
+        torch.set_num_threads(1)  # torch's threads are gone too
+        with contextlib.suppress(ValueError):  # there is no layer until the pool has started
+            cls.lost = bool(numba.threading_layer())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Pool.after_fork)
 
 
 @helper
@@ -97,20 +122,3 @@ def _array(tensor: Tensor) -> np.ndarray:
     if tensor.dtype is not torch.float32:  # a kernel would read the bytes all the same
         raise TypeError(f"cannot combine a {tensor.dtype} tensor with float32 ones")
     return (tensor if tensor.is_contiguous() else tensor.contiguous()).numpy(force=tensor.requires_grad)
-
-
-class _CompileNotice(event.Listener):
-    """Tells the user, once, why the first run is slow."""
-
-    told = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.told and started.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self.told = True
-            logging.getLogger(__name__).warning("Compiling kernels for this processor; later runs start at once.")
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())

@@ -49,8 +49,8 @@ class LowRankStudy:
         max_voxels: int | None = None,
     ) -> None:
         dataset_dir, test_dir, self.folder = check_folders(dataset_dir, test_dir, output_dir)
-        for noise in set(noises) - set(NOISES):
-            raise unknown("noise", noise, NOISES)
+        if strange := sorted(set(noises) - set(NOISES)):
+            raise unknown("noise", strange[0], NOISES)
         training, test = ({"dataset_dir": str(folder)} for folder in (dataset_dir, test_dir))
         grid = {"max_voxels": max_voxels} if max_voxels else {}
         self.trials = Trials(self.folder, configs, {**training, **grid}, test, steps, pairs, workers)

@@ -71,8 +71,9 @@ class MvMMStudy:
 
     def _trials(self, name: str, folders: Sequence[Path], remap: bool) -> Trials:
         training, test = ({"dataset_dir": str(folder)} for folder in folders)
-        for options, part in zip((training, test), ("train", "test"), strict=True) if remap else ():
-            options["moving_dataset_dir"] = str(_remapped(Path(options["dataset_dir"]), self.folder / name / part))
+        if remap:
+            training["moving_dataset_dir"] = str(_remapped(folders[0], self.folder / name / "train"))
+            test["moving_dataset_dir"] = str(_remapped(folders[1], self.folder / name / "test"))
         return Trials(self.folder / name, self.configs, training, test, *self.sizes)
 
     def _table(self, same: Trials, across: Trials) -> str:

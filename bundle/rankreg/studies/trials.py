@@ -4,6 +4,7 @@ import contextlib
 import csv
 import dataclasses
 import json
+import logging
 import multiprocessing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -15,8 +16,10 @@ import torch
 from monai import bundle
 from tqdm import tqdm
 
+import rankreg
 from rankreg.errors import InputError, users_error
 from rankreg.io.atomic import write_text
+from rankreg.io.digest import sha256
 from rankreg.io.folders import list_cases
 from rankreg.training.options import number
 from rankreg.training.run import RECORD, read_record
@@ -47,6 +50,19 @@ def check_folders(dataset_dir: Path | None, test_dir: Path | None, output_dir: P
     return [path.resolve() for path in (dataset_dir, test_dir, output_dir)]
 
 
+def _record_study(path: Path, settings: dict[str, Any]) -> None:
+    """Refuse to go on with a study whose finished trials would not be comparable with the rest."""
+    earlier = json.loads(path.read_bytes()) if path.exists() else {"rankreg": rankreg.__version__}
+    for key, value in settings.items():
+        if earlier.get(key, value) != value:
+            what = "other scans" if key == "scans_sha256" else "other settings"
+            raise InputError(f"{path.parent}: holds a study with {what} (see {path.name}); choose another folder")
+    version = earlier.get("rankreg", "0.3.0")
+    if version != rankreg.__version__:
+        logging.getLogger("rankreg").warning(f"{path.parent}: its finished trials were made by rankreg {version}")
+    write_text(path, json.dumps(settings | {"rankreg": version}, indent=2))
+
+
 class Trials:
     """Runs trials under `folder`, one to each of `workers` processes: small networks use one core best."""
 
@@ -61,16 +77,14 @@ class Trials:
         workers: int,
     ) -> None:
         """`training` and `test` are the options that all trials share, such as their data."""
-        for path in (path for path in configs if not path.is_file()):
-            raise InputError(f"{path}: no such config")
+        if missing := [path for path in configs if not path.is_file()]:
+            raise InputError(f"{missing[0]}: no such config")
         self.folder, self.configs, self.workers = folder, configs, number("workers", workers, whole=True)
         self.shared = {**training, "steps": number("steps", steps, whole=True), "validations": 2}
         self.test = {**test, "pairs": number("pairs", pairs, whole=True), "scores_only": True}
         settings = {"configs": [path.name for path in configs], "training": self.shared, "test": self.test}
-        record = folder / "study.json"
-        if record.exists() and json.loads(record.read_bytes()) != settings:
-            raise InputError(f"{folder}: holds a study with other settings (see {record.name}); choose another folder")
-        write_text(record, json.dumps(settings, indent=2))
+        folders = [options[name] for options in (training, test) for name in sorted(options) if name.endswith("_dir")]
+        _record_study(folder / "study.json", settings | {"scans_sha256": list(map(sha256, folders))})
 
     def run(self, trials: Iterable[Trial], title: str, tested: bool = True) -> None:
         waiting = [trial for trial in {trial.name: trial for trial in trials}.values() if not self._done(trial, tested)]
@@ -93,10 +107,12 @@ class Trials:
         with self._table(trial).open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         scores = {}
-        for column in (name for name in rows[0] if name.startswith(("dice", "hausdorff"))):
+        columns = [name for name in rows[0] if name.startswith(("dice", "hausdorff"))]
+        for column in columns:
             values: dict[str, list[float]] = {}
-            for row in (row for row in rows if row[column]):
-                values.setdefault(row["fixed"], []).append(float(row[column]))
+            for row in rows:
+                if row[column]:
+                    values.setdefault(row["fixed"], []).append(float(row[column]))
             scores[column] = np.array([np.mean(values[target]) for target in sorted(values)])
         return scores
 

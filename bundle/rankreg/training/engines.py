@@ -1,5 +1,6 @@
 """The Ignite engines that train a network and score it."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from monai.inferers import Inferer
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, default_collate
 
+from rankreg.devices import full_precision
 from rankreg.errors import InputError
 from rankreg.losses import RegistrationLoss
 from rankreg.metrics.overlap import dice
@@ -41,6 +43,7 @@ class Trainer(SupervisedTrainer):
         super().__init__(max_epochs=1, decollate=False, **arguments)
         self.device = torch.device(arguments["device"])
         self.gradient_norm = torch.zeros((), device=self.device)  # a running mean
+        self.resources = contextlib.ExitStack()  # what handlers hold until the run ends, however it does
         self._parameters = list(self.network.parameters())
         replays = flag("cuda_graph", cuda_graph) and self.device.type == "cuda"
         implicit = isinstance(self.inferer, StagesInferer) and self.inferer.implicit
@@ -53,6 +56,11 @@ class Trainer(SupervisedTrainer):
         for handler in handlers:  # MONAI would attach them before it sets the network and the optimiser
             handler.attach(self)
         self.logger.disabled = True  # the `Log` handler reports progress, and errors reach the caller
+
+    @full_precision()
+    def run(self) -> None:  # type: ignore[override]
+        with self.resources:
+            super().run()
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Tensor]:
         batch = {key: value.to(self.device) for key, value in batchdata.items()}
@@ -114,7 +122,7 @@ class PairEvaluator(Evaluator):
         handlers: Sequence[Any] = (),
         distances: bool = False,
     ) -> None:
-        self.distances = distances
+        self.distances, self.resources = distances, contextlib.ExitStack()
         loader = DataLoader(dataset, batch_size=None, collate_fn=lambda pair: pair, generator=torch.Generator())
         super().__init__(device, loader, val_handlers=handlers, decollate=False)
         self.network, self.inferer = network, inferer
@@ -122,6 +130,10 @@ class PairEvaluator(Evaluator):
         self.add_event_handler(Events.STARTED, self.scores.clear)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._average)
         self.logger.disabled = True
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        with self.resources:
+            super().run(global_epoch)
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
         try:

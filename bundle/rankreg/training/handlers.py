@@ -41,7 +41,7 @@ class Log:
         print(self.heading, f"Device: {engine.state.device}. Output: {self.run.folder}", sep="\n", flush=True)
         if step:
             print(f"Resuming from step {step}.", flush=True)
-        self._board = SummaryWriter(self.run.folder / "tensorboard", purge_step=step + 1 if step else 0)
+        self._board = SummaryWriter(self.run.working / "tensorboard", purge_step=step + 1 if step else 0)
         self._bar = tqdm(
             total=100, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
         )
@@ -71,7 +71,7 @@ class Log:
         self._board.close()
 
     def _write_csv(self, mode: str, rows: list[Any]) -> None:
-        with (self.run.folder / "log.csv").open(mode, newline="") as file:
+        with (self.run.working / "log.csv").open(mode, newline="") as file:
             csv.DictWriter(file, _COLUMNS).writerows(rows)
 
 
@@ -101,7 +101,7 @@ class Validation:
             outcome = f"{before:.3f} before, {best:.3f} after"
             if best <= before:
                 outcome += ". Training never beat its start, so the saved network is untrained; try more scans or steps"
-            write_text(run.folder / "report.html", self._report(outcome))
+            write_text(run.working / "report.html", self._report(outcome))
             run.finish(metric=self._metric.lower(), before=before, after=best, steps=self.log.schedule.step)
             print(f"Validation {self._metric}: {outcome}. The model is in {run.folder}")
 
@@ -123,7 +123,7 @@ class Validation:
         score = metrics[self._metric.lower()]
         if improved := score > self.state["best"]:
             self.state["best"] = score
-            save_state(self.log.run.folder / MODEL_FILE, self.evaluator.network.state_dict())
+            save_state(self.log.run.working / MODEL_FILE, self.evaluator.network.state_dict())
         self.log.add(**metrics)
         self.log.say(f"validation {self._metric} {score:.3f}{'  (best)' * improved}")
         self.log.schedule.reserved_seconds = time.monotonic() - began
@@ -151,9 +151,9 @@ class Recovery:
     def _restore(self, engine: Any) -> None:
         distributed.wait_for_all()  # each has looked at the folder before the first changes it
         if distributed.rank() == 0:
-            self.run.begin()
-        if self.run.resumes and (self.run.folder / "resume.pt").exists():
-            state = load_state(self.run.folder / "resume.pt")
+            engine.resources.enter_context(self.run.begun())
+        if self.run.resumes and (self.run.working / "resume.pt").exists():
+            state = load_state(self.run.working / "resume.pt")
             for name, part in self._parts.items():
                 part.load_state_dict(state[name])
             self.validation.state, self.log.rows = state["validation"], state["log"]
@@ -166,5 +166,5 @@ class Recovery:
         if due and not engine.should_terminate:
             state = {name: part.state_dict() for name, part in self._parts.items()}
             extras = {"validation": self.validation.state, "log": self.log.rows, "gradient_norm": engine.gradient_norm}
-            save_state(self.run.folder / "resume.pt", state | extras)
+            save_state(self.run.working / "resume.pt", state | extras)
             self._saved = time.monotonic(), self.validation.state["done"]

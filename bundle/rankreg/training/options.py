@@ -11,7 +11,8 @@ import torch
 from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser, run
 
-from rankreg.errors import InputError, is_number, unknown, users_error
+from rankreg.errors import InputError, is_number, one_line, unknown, users_error
+from rankreg.io.paths import path_of
 
 
 def _typed_options() -> dict[str, str]:
@@ -44,8 +45,11 @@ def check_command_line() -> None:
 
 def _explain(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     if cause := users_error(error):
-        print(f"rankreg: {cause}", file=sys.stderr)
+        print(f"rankreg: {one_line(cause)}", file=sys.stderr)
         raise SystemExit(2)
+    if isinstance(error, KeyboardInterrupt):
+        print("rankreg: stopped; the same command with its --output_dir goes on from here", file=sys.stderr)
+        raise SystemExit(130)
     sys.__excepthook__(kind, error, trace)
 
 
@@ -59,7 +63,7 @@ def typed_path(name: str, value: Any) -> Path | None:
         raise InputError(f"--{name} needs a path")
     typed = _typed_options().get(name, "")  # a study's own runs have other paths than its command line
     is_typed = str(DefaultParseValue(typed)).replace("#", "::") == str(value)
-    return None if value is None else Path(typed if is_typed else str(value).replace("::", "#")).expanduser()
+    return None if value is None else path_of(typed if is_typed else str(value).replace("::", "#"))
 
 
 def flag(name: str, value: Any) -> bool:

@@ -6,10 +6,13 @@ from typing import Any
 from ignite.engine import Events
 
 from rankreg.errors import InputError
+from rankreg.io.output import check_output, claimed_output, staged_output
 from rankreg.io.tables import write_table
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import flag
 from rankreg.training.run import RECORD, RUNS, read_record
+
+_TABLE = "metrics.csv"
 
 
 class FinishedRun:
@@ -44,12 +47,15 @@ class ResultWriter:
         self.folder, self.overwrite = folder, flag("overwrite", overwrite)
         self.scores_only = flag("scores_only", scores_only)
         self.rows: list[dict[str, Any]] = []
-        if not self.overwrite and folder.exists() and (folder.is_file() or any(folder.iterdir())):
-            raise InputError(f"{folder}: holds earlier results; choose another --results_dir, or pass --overwrite")
+        check_output(folder, [_TABLE], self.overwrite)
 
     def attach(self, engine: Any) -> None:
+        engine.add_event_handler(Events.STARTED, self._hold)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._write_pair)
         engine.add_event_handler(Events.COMPLETED, self._write_table)
+
+    def _hold(self, engine: Any) -> None:
+        engine.resources.enter_context(claimed_output(self.folder, [_TABLE], self.overwrite))
 
     def _write_pair(self, engine: Any) -> None:
         pair, output = engine.state.batch, engine.state.output
@@ -59,7 +65,8 @@ class ResultWriter:
         self.rows.append({role: pair[role]["name"] for role in ("fixed", "moving")} | output["scores"])
 
     def _write_table(self, engine: Any) -> None:
-        write_table(self.folder / "metrics.csv", self.rows)
+        with staged_output(self.folder, [_TABLE], self.overwrite) as scratch:
+            write_table(scratch / _TABLE, self.rows)
         print(f"Mean of {len(self.rows)} pairs: {_means(engine.state.metrics)}. The results are in {self.folder}")
 
 

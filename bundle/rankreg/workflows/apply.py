@@ -1,27 +1,37 @@
-"""Saved transforms, applied to images, label maps and points."""
+"""Saved transforms, applied to images, label maps, series, structures and points."""
 
 import dataclasses
-import os
+import logging
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from rankreg.devices import full_precision
 from rankreg.errors import InputError
+from rankreg.geometry.chain import NOWHERE, BoundedField, Chain
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.stored import read_transform
+from rankreg.geometry.stack import Stack
+from rankreg.geometry.stored import read_chain
 from rankreg.geometry.transform import Transform
-from rankreg.io.files import FilePath, has_suffix, name_of
-from rankreg.io.output import check_output
+from rankreg.io.files import names_dicom, read_volume, reading
+from rankreg.io.label_values import looks_like_labels
+from rankreg.io.matrices import TransformFile
+from rankreg.io.paths import has_suffix, is_path, name_of, split_choice
 from rankreg.io.points import POINT_SUFFIXES, Points
-from rankreg.workflows.inputs import check_axes_suit
+from rankreg.io.volume import Volume, tensors_refused
+from rankreg.workflows.resample import Resampling
 
-_ONLY_LABELS = (".seg.nrrd", ".dcm")
+if TYPE_CHECKING:
+    from rankreg.geometry.structures import Structures
+
+_log = logging.getLogger("rankreg")
 
 
 @torch.no_grad()
+@full_precision()
 def apply(
     transform: Any,
     source: Any,
@@ -30,57 +40,198 @@ def apply(
     inverse: bool = False,
     reference: Any = None,
     then: Sequence[Any] = (),
+    scan: Any = None,
+    interpolation: str | None = None,
+    fill: float | None = None,
+    dtype: Any = None,
     coordinates: str | None = None,
-) -> Image | LabelMap | Points:
+) -> "Image | LabelMap | Stack | Structures | Points":
     """Bring something from the moving image's space to the fixed image's or, with `inverse`, the other way.
 
     Points go where the voxels under them go, so a landmark stays on its anatomy.
 
     Args:
-        transform: a `Transform`, or the file of a field or transform of rankreg, ITK or ANTs.
-        source: an image, a label map (with `labels`), or a point list.
+        transform: a `Transform`, or the file of one. "inverse:FILE" inverts it; "fsl:", "niftyreg:" or "greedy:" names
+            the tool of a bare matrix.
+        source: an image, a label map, a series, a colour or vector image, a structure set, a dose, or a point list.
+        labels: it is a label map. Without this, that is told from its values.
         reference: an image whose grid the result lies on. By default that is the grid of the field.
         then: further transforms, in the order of `antsApplyTransforms -t`, such as the affine after a warp.
-        coordinates: "RAS" or "LPS", for tables with x, y and z columns.
+        scan: the image that `source` belongs to, for FSL's matrices and for points in voxels.
+        interpolation: "nearest", "linear" (the default), "cubic" or "sinc".
+        fill: the value outside the image; by default its own background.
+        dtype: the type that the result is saved as.
+        coordinates: "RAS", "LPS" or "voxels", for tables with x, y and z columns.
     """
-    is_path = isinstance(source, str | os.PathLike)
-    grid = None if reference is None else Image.read(reference, "reference").grid
-    if isinstance(source, Points) or (is_path and has_suffix(source, POINT_SUFFIXES)):
-        points = source if isinstance(source, Points) else Points.read(source, coordinates)
-        whole = read_transform(transform, *then, grid=grid)
-        check_axes_suit(points, whole, name_of(source, "points"))
-        moved = (whole if inverse else whole.inverse())(points.ras_mm)
-        _check_reached(points.ras_mm if inverse else moved, whole, name_of(source, "points"))
-        return dataclasses.replace(points, ras_mm=moved)
-    is_labels = labels or isinstance(source, LabelMap) or (is_path and has_suffix(source, _ONLY_LABELS[:1]))
-    volume: Any = LabelMap.read(source) if is_labels else Image.read(source)
-    whole = read_transform(transform, *then, grid=volume.grid if inverse else grid)
-    if grid is None and (inverse or whole.fixed.voxels == 1):
-        raise InputError("this needs --reference: an image on whose grid the result should lie")
-    if (grid or whole.fixed).spans.all() and volume.grid.ndim == 2:
-        raise InputError(f"{volume.name}: is 2-D, and the transform or reference is 3-D")
-    if (grid or whole.fixed).ndim == 2 and volume.grid.ndim == 3:
-        raise InputError(f"{volume.name}: is 3-D, and a 2-D field cannot say where in it to look")
-    return dataclasses.replace(whole.inverse() if inverse else whole, fixed=grid or whole.fixed).warp(volume)
+    spaces = Spaces([transform, *then], inverse, grid_of(reference, "reference"), grid_of(scan, "scan"))
+    resampling, name = Resampling.of(labels, interpolation, fill, dtype), name_of(source, "input")
+    if isinstance(source, Points) or (is_path(source) and has_suffix(source, POINT_SUFFIXES)):
+        resampling.check_unused(f"{name}: holds points")
+        return _move_points(source, spaces, coordinates)
+    if coordinates is not None:
+        raise InputError(f"{name}: is no table of points, so --coordinates would have no effect")
+    if is_structure_set(source):
+        dataclasses.replace(resampling, labels=False).check_unused(f"{name}: holds contours")
+        return _move_contours(source, spaces)
+    volume = None if isinstance(source, Image | LabelMap | Stack) else read_volume(source, "input", "anything")
+    moving = source if volume is None else _as_image(volume, source, resampling)
+    chain, grid = spaces.pulling(moving.grid)
+    spaces.check_direction(source)
+    _check_dimensions(moving, grid)
+    for note in getattr(moving, "notes", ()):
+        _log.warning(note)
+    result = resampling(moving, chain, grid)
+    if volume is not None and volume.kind == "layers":
+        from rankreg.geometry.structures import Structures
+
+        return Structures.of_layers(result.frames, volume.segments)
+    return result
 
 
-def apply_to_file(
-    transform: FilePath, source: FilePath, out: FilePath, *, overwrite: bool = False, **options: Any
-) -> None:
-    out = Path(out).expanduser()
-    check_output(
-        out.parent, [out.name], overwrite, [transform, source, options.get("reference"), *options.get("then", ())]
-    )
-    options["labels"] = options.get("labels") or has_suffix(out, _ONLY_LABELS)
-    result = apply(transform, source, **options)
-    result.save(out, options.get("reference")) if isinstance(result, LabelMap) else result.save(out)
+@torch.no_grad()
+@full_precision()
+def compose(*transforms: Any, inverse: bool = False, reference: Any = None, scan: Any = None) -> Transform:
+    """A chain as one transform, which does what `apply` does with the same arguments."""
+    spaces = Spaces(transforms, inverse, grid_of(reference, "reference"), grid_of(scan, "scan"))
+    chain = spaces.chain()
+    if chain.is_linear and spaces.reference is None:
+        return (chain.inverse() if inverse else chain).on(NOWHERE)
+    chain, grid = spaces.pulling(None, chain)
+    return chain.on(grid)
 
 
-def _check_reached(fixed_points: np.ndarray, transform: Transform, name: str) -> None:
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+    """The transforms that lead from the result's space to the input's, or with `inverse` the other way."""
+
+    transforms: Sequence[Any]
+    inverse: bool
+    reference: Grid | None  # in the result's space
+    scan: Grid | None  # in the input's
+
+    def chain(self, own: Grid | None = None) -> Chain:
+        """As the files give it: from fixed to moving points."""
+        ends = self.reference, self.scan or own
+        return read_chain(self.transforms, *(ends[::-1] if self.inverse else ends))
+
+    def pulling(self, own: Grid | None, chain: Chain | None = None) -> tuple[Chain, Grid]:
+        """The map from the result's points to the input's, and the result's grid."""
+        chain = chain or self.chain(own)
+        grid = self.reference or (None if self.inverse else chain.grid)
+        if grid is None:
+            raise InputError("this needs --reference: an image on whose grid the result should lie")
+        return chain.inverse() if self.inverse else chain, grid
+
+    def check_direction(self, source: Any) -> None:
+        """A DICOM registration says which frames of reference it joins, so its use the wrong way round can be seen."""
+        file = TransformFile.parse(self.transforms[0]) if is_path(self.transforms[0]) else None
+        if len(self.transforms) > 1 or file is None or not (names_dicom(file.path) and names_dicom(source)):
+            return
+        from rankreg.io.dicom.registration import frame_of_reference, frames_linked_by
+
+        onto, start = frames_linked_by(file.path)[:: -1 if self.inverse != file.inverted else 1]
+        if start != onto == frame_of_reference(source):
+            advice = "leave out" if self.inverse else "pass"
+            raise InputError(f"{source}: lies in the frame of reference that {file.path} leads to; {advice} --inverse")
+
+
+def grid_of(source: Any, role: str) -> Grid | None:
+    """Of any image, series or label map."""
+    if source is None or isinstance(source, Image | LabelMap | Stack):
+        return None if source is None else source.grid
+    volume = read_volume(source, role, "anything")
+    if volume.is_rectangular:
+        return Grid.of(volume)
+    return Image.of(dataclasses.replace(volume, kind="scalar"), name_of(source, role)).grid
+
+
+def is_structure_set(source: Any) -> bool:
+    if not names_dicom(source):
+        return False
+    from rankreg.io.dicom import rtstruct
+
+    return rtstruct.is_structure_set(split_choice(source)[0])
+
+
+def _as_image(volume: Volume, source: Any, resampling: Resampling) -> Image | LabelMap | Stack:
+    name = name_of(source, "input")
+    is_labels = resampling.labels or bool(volume.names) or volume.kind == "layers"
+    may_be_labels = volume.kind in ("scalar", "series") and not names_dicom(source) and not resampling.interpolation
+    if not is_labels and may_be_labels and all(map(looks_like_labels, volume.array)):
+        _log.warning(f"{name}: looks like a label map, so it is not blended; --interpolation linear would blend it")
+        is_labels = True
+    if volume.kind == "scalar" or (is_labels and volume.kind == "colour"):
+        return resampling.labels_of(volume, name) if is_labels else Image.of(volume, name)
+    if volume.kind == "series":
+        _check_no_directions(volume, name)
+    stack = Stack.of(volume, name, is_labels)
+    if volume.kind == "colour":  # a picture stays one
+        return stack.with_frames([dataclasses.replace(frame, dtype=volume.array.dtype) for frame in stack.frames])
+    return stack
+
+
+def _check_no_directions(series: Volume, name: str) -> None:
+    """FSL and MRtrix store vectors and tensors as plain series, along axes that the file does not name."""
+    frames = series.array
+    if len(frames) == 6 and frames.dtype.kind == "f":
+        positive = [(frame < 0).sum() < 0.05 * np.count_nonzero(frame) for frame in frames]
+        if sum(positive) == 3:  # the diagonal
+            raise tensors_refused(name)
+    if len(frames) == 3 and frames.min() < 0:
+        lengths = np.linalg.norm(frames, axis=0)
+        if np.allclose(lengths[lengths > 0], 1, atol=1e-2):
+            raise InputError(f"{name}: holds directions along unnamed axes; save them as ITK vectors, to be turned")
+
+
+def _check_dimensions(moving: Image | LabelMap | Stack, grid: Grid) -> None:
+    if grid.spans.all() and moving.grid.ndim == 2:
+        raise InputError(f"{moving.name}: is 2-D, and the transform or reference is 3-D")
+    if grid.ndim == 2 and moving.grid.ndim == 3:
+        raise InputError(f"{moving.name}: is 3-D, and a 2-D field cannot say where in it to look")
+
+
+def _move_contours(source: Any, spaces: Spaces) -> "Structures":
+    from rankreg.geometry.structures import Structures
+    from rankreg.io.dicom.rtstruct import read_outlines
+
+    path, choice = split_choice(source)
+    with reading(path):
+        outlines = read_outlines(path, choice)
+    chain, grid = spaces.pulling(None)
+    spaces.check_direction(source)
+    slices = spaces.scan or grid
+    result = Structures.of_outlines(outlines, chain, grid, slices.spacing_mm[slices.slice_axis], str(source))
+    drawn = [moved for outline, moved in zip(outlines, result.items, strict=True) if outline.polygons]
+    lost = [each.outline.name for each in drawn if each.is_empty]
+    if lost and len(lost) == len(drawn):
+        raise InputError(f"{source}: lies wholly outside the result; check the transform and its direction")
+    if lost:
+        _log.warning(f"{source}: no voxel of the result lies in {', '.join(lost)}; they are written empty")
+    return result
+
+
+def _move_points(source: Any, spaces: Spaces, coordinates: str | None) -> Points:
+    name, in_voxels = name_of(source, "points"), str(coordinates).lower() in ("voxels", "pixels")
+    points = source if isinstance(source, Points) else Points.read(source, "RAS" if in_voxels else coordinates)
+    if points.states_its_system and str(coordinates or points.system).upper() != points.system:
+        raise InputError(f"{name}: says itself what its coordinates mean, so --coordinates would have no effect")
+    chain = spaces.chain()
+    if len(chain.steps) == 1 and isinstance(chain.steps[0], BoundedField):  # a point just outside follows the rest
+        chain = Chain([chain.steps[0].transform])
+    if len(points.axes) == 2 and not chain.is_planar:
+        raise InputError(f"{name}: has no z column, and the transform is 3-D")
+    onto = spaces.reference or (None if spaces.inverse else chain.grid)
+    if in_voxels and (spaces.scan is None or onto is None):
+        raise InputError(f"{name}: points in voxels need --scan, the image that they lie on, and --reference")
+    start = spaces.scan.points_at(points.ras_mm[:, ::-1]) if in_voxels and spaces.scan else points.ras_mm
+    moved = (chain if spaces.inverse else chain.inverse())(start)
+    if chain.grid and not chain.is_linear:
+        _check_reached(start if spaces.inverse else moved, chain.grid, name)
+    return dataclasses.replace(points, ras_mm=onto.indices_of(moved)[:, ::-1] if in_voxels and onto else moved)
+
+
+def _check_reached(fixed_points: np.ndarray, grid: Grid, name: str) -> None:
     """A list that misses the field altogether is in voxels or in the other coordinate system."""
-    grid = transform.fixed if transform.fixed.voxels > 1 else transform.field_grid
     offsets = abs((fixed_points - grid.centre_mm) @ grid.direction)
-    if not transform.is_linear and not (offsets < 0.6 * grid.extent_mm)[:, grid.spans].all(1).any():
-        raise InputError(
-            f"{name}: no point lies within the field; they must be in mm, and RAS or else --coordinates LPS"
-        )
+    if not (offsets < 0.6 * grid.extent_mm)[:, grid.spans].all(1).any():
+        raise InputError(f"{name}: no point lies within the field; if they are not RAS mm, say so with --coordinates")

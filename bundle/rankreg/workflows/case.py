@@ -1,7 +1,7 @@
 """One case of a cohort. Its folder appears whole, and says what it was made from."""
 
+import dataclasses
 import json
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,28 +9,44 @@ from typing import Any
 
 import torch
 
+import rankreg
+from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
 from rankreg.io.digest import sha256, stamp
+from rankreg.io.manifest import add_to_manifest, read_manifest
+from rankreg.io.output import staged_output
 from rankreg.metrics.structures import mean_of, score_structures
+from rankreg.registration.plan import Plan
+from rankreg.workflows import result, segmentation
 from rankreg.workflows.case_list import ListedCase, check_complete
 from rankreg.workflows.evaluation import MEASURES
 from rankreg.workflows.register import register_to_folder
 from rankreg.workflows.segment import segment_to_folder
 
 _RECORD = "case.json"
+_OUTPUTS = (_RECORD, *segmentation.OUTPUTS, *result.OUTPUTS)
 _TRUTH = {"register": ("fixed_labels", "warped_labels.nii.gz"), "segment": ("labels", "labels.nii.gz")}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finished:
+    """A case that was done from the list's inputs and options, as far as can be told."""
+
+    row: dict[str, Any]
+    version: str
+    missing: list[str]  # inputs that cannot be found now, as on a drive that is offline
 
 
 def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """Do the work, and return the case's row of the summary."""
     torch.set_num_threads(1)  # cases run side by side; and so results do not depend on the number of workers
     check_complete(case)
-    inputs = {name: [stamp(path), sha256(path)] for name, path in _inputs(case, options).items()}
+    inputs = {name: [stamp(path), sha256(path), path] for name, path in _inputs(case, options).items()}
     column, written = _TRUTH[case.task]
     files = {name: path for name, path in case.files.items() if name != column}
     truth = LabelMap.read(case.files[column]) if column in case.files else None
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=cases_folder) as scratch:
-        new, place = Path(scratch, "new"), cases_folder / case.folder_name
+        new = Path(scratch, "new")
         work: Any = register_to_folder if case.task == "register" else segment_to_folder
         work(**files, out=new, **options)
         row = _row(json.loads((new / "result.json").read_bytes()))
@@ -38,25 +54,40 @@ def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -
             scores = score_structures(truth, LabelMap.read(new / written))
             row |= {measure: mean_of(scores, measure) for measure in MEASURES}
             row["missed_or_spurious"] = sum(score.status != "found" for score in scores)
-        (new / _RECORD).write_text(
-            json.dumps({"format": 1, "inputs": inputs, "options": _settings(options), "row": row})
-        )
-        if place.exists():
-            shutil.move(place, Path(scratch, "old"))
-        new.rename(place)
+        record = {"format": 1, "rankreg": rankreg.__version__, "inputs": inputs, "options": _settings(options)}
+        (new / _RECORD).write_text(json.dumps(record | {"row": row}))
+        add_to_manifest(new, [_RECORD])
+        _move_into_place(new, cases_folder / case.folder_name)
     return row
 
 
-def finished_row(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The row of a case that was done from these inputs and options. Files may have been touched or moved."""
+def _move_into_place(new: Path, place: Path) -> None:
+    if not place.exists():
+        new.rename(place)
+        return
+    with staged_output(place, _OUTPUTS, overwrite=True) as scratch:
+        for name in read_manifest(new):
+            (scratch / name).parent.mkdir(exist_ok=True)
+            (new / name).rename(scratch / name)
+
+
+def finished(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -> Finished | None:
+    """None if the case is not done, or was done from other inputs or options. Files may have been touched or moved."""
     try:
         record = json.loads((cases_folder / case.folder_name / _RECORD).read_bytes())
         inputs, before = _inputs(case, options), record["inputs"]
-        if inputs.keys() != before.keys() or record["options"] != _settings(options):
+        if inputs.keys() != before.keys() or _settings(record["options"]) != _settings(options):
             return None
-        same = (stamp(path) == before[name][0] or sha256(path) == before[name][1] for name, path in inputs.items())
-        return record["row"] if all(same) else None
-    except (OSError, ValueError, KeyError, TypeError):
+        missing = []
+        for name, path in inputs.items():
+            old_stamp, old_hash, old_path = [*before[name], path][:3]  # version 0.3 kept no path
+            new_stamp = stamp(path)
+            if new_stamp is None and old_stamp is not None and path == old_path:
+                missing.append(path)
+            elif new_stamp != old_stamp and sha256(path) != old_hash:
+                return None
+        return Finished(record["row"], record.get("rankreg", "0.3.0"), missing)
+    except (OSError, InputError, ValueError, KeyError, TypeError):
         return None
 
 
@@ -65,17 +96,20 @@ def _inputs(case: ListedCase, options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in ("model", "device")}
+    """The options that shape a result, with a plan in today's format."""
+    settings = {name: value for name, value in options.items() if name not in ("model", "device")}
+    if "plan" in settings:
+        settings["plan"] = Plan.read(settings["plan"]).as_dict()
+    return json.loads(json.dumps(settings))
 
 
-def _row(result: Mapping[str, Any]) -> dict[str, Any]:
-    row = {"status": "doubtful" if result["probably_failed"] else "ok", "message": "; ".join(result["doubts"])}
-    if "volumes" in result:
-        size = "volume_ml" if "volume_ml" in result["volumes"][0] else "area_mm2"
-        return (
-            row
-            | {"confidence": result["confidence"]}
-            | {f"{size}_{each['label']}": each[size] for each in result["volumes"]}
-        )
-    measures = {"correlation": result["correlation"]["after"], "overlap": result["overlap"]}
-    return row | measures | {f"jacobian_{end}": result["jacobian"][end] for end in ("min", "max")}
+def _row(record: Mapping[str, Any]) -> dict[str, Any]:
+    row = {"status": "doubtful" if record["probably_failed"] else "ok", "message": "; ".join(record["doubts"])}
+    if "volumes" in record:
+        size = "volume_ml" if "volume_ml" in record["volumes"][0] else "area_mm2"
+        row["confidence"] = record["confidence"]
+        row |= {f"{size}_{each['label']}": each[size] for each in record["volumes"]}
+    elif "correlation" in record:
+        row |= {"correlation": record["correlation"]["after"], "overlap": record["overlap"]}
+        row |= {f"jacobian_{end}": record["jacobian"][end] for end in ("min", "max")}
+    return row

@@ -9,8 +9,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rankreg.errors import InputError
-from rankreg.io.files import FilePath
 from rankreg.io.folders import case_name
+from rankreg.io.matrices import TOOLS
+from rankreg.io.paths import FilePath, path_of
 from rankreg.io.tables import Table, read_table
 
 MOST_CASES = 100_000
@@ -28,6 +29,9 @@ class ListedCase:
     id: str
     task: str  # "register" or "segment"
     files: dict[str, str]  # absolute paths, by column
+    columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the user's own, such as age or group
+    derivatives: dict[str, str] = dataclasses.field(default_factory=dict)  # the BIDS name of each of its results
+    problem: str | None = None  # why it cannot be done
 
     @property
     def folder_name(self) -> str:
@@ -51,20 +55,15 @@ def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[ListedCa
     [task] = tasks
     if atlases is not None and task != "segment":
         raise InputError(f"{path}: lists pairs to register, which need no --atlases")
-    for key in table.titles.keys() - {*FILES[task], *_IDS}:
-        if not any(re.search(r"[/\\]|\.[a-z]{3}", row[key]) for row in table.rows.values()):
-            continue  # it holds no paths, so it is the user's own
-        for meant in difflib.get_close_matches(
-            key, [name for name in FILES[task] if name not in table.titles], 1, 0.85
-        ):
-            raise InputError(f"{path}: unknown column '{table.titles[key]}': did you mean '{meant}'?")
+    _check_spelling(table, task)
+    others = [key for key in table.titles if key not in (*FILES[task], "id")]
     cases: list[ListedCase] = []
     lines: dict[str, int] = {}
     for (line, row), name in zip(table.rows.items(), _ids(table, task), strict=True):
         files = {column: _resolved(row[column], table.path) for column in FILES[task] if row.get(column)}
         if atlases is not None:
-            files.setdefault("atlases", str(Path(atlases).expanduser().absolute()))
-        case = ListedCase(name, task, files)
+            files.setdefault("atlases", str(path_of(atlases).absolute()))
+        case = ListedCase(name, task, files, {table.titles[key]: row[key] for key in others})
         if task == "segment" and "target" in files and "atlases" not in files:
             raise InputError(f"{path}, line {line}: no atlases; add an atlases column, or pass --atlases")
         if not name or len(case.folder_name.encode()) > _LONGEST_FOLDER:
@@ -77,15 +76,29 @@ def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[ListedCa
     return cases
 
 
+def _check_spelling(table: Table, task: str) -> None:
+    """A column of paths whose title is nearly one of ours is a slip, and not the user's own."""
+    unused = [name for name in FILES[task] if name not in table.titles]
+    for key in table.titles.keys() - {*FILES[task], *_IDS}:
+        meant = difflib.get_close_matches(key, unused, 1, 0.85)
+        if meant and any(re.search(r"[/\\]|\.[a-z]{3}", row[key]) for row in table.rows.values()):
+            raise InputError(f"{table.path}: unknown column '{table.titles[key]}': did you mean '{meant[0]}'?")
+
+
 def check_complete(case: ListedCase) -> None:
     """An empty cell fails its own case only."""
-    for column in (column for column in _NEEDED[case.task] if column not in case.files):
-        raise InputError(f"the {column} cell is empty")
+    if case.problem:
+        raise InputError(case.problem)
+    for column in _NEEDED[case.task]:
+        if column not in case.files:
+            raise InputError(f"the {column} cell is empty")
 
 
 def _ids(table: Table, task: str) -> list[str]:
     """From an id column; or else from the files' names if those differ, or the cases' order if they do not."""
-    for column in (column for column in _IDS if column in table.titles):
+    for column in _IDS:
+        if column not in table.titles:
+            continue
         ids = [row[column] for row in table.rows.values()]
         if column in _IDS[:2] or len(set(ids)) == len(ids):  # a subject may have several visits
             return ids
@@ -101,7 +114,10 @@ def _resolved(cell: str, table: Path) -> str:
     """A list that was typed on Windows, or on a Mac with its other spelling of accents, works on a cluster too."""
     if cell == "identity":
         return cell
+    prefix, _, rest = cell.partition(":")
+    if prefix in ("inverse", *TOOLS):  # of an initial transform
+        return f"{prefix}:{_resolved(rest, table)}"
     typed = cell.replace("\\", "/")
     spellings = dict.fromkeys([typed, *(unicodedata.normalize(form, typed) for form in ("NFC", "NFD"))])
-    paths = [table.parent.resolve() / os.path.expanduser(each) for each in spellings]  # noqa: PTH111 (a name may start with ~)
+    paths = [table.parent.resolve() / path_of(each) for each in spellings]
     return str(next((path for path in paths if os.path.exists(path)), paths[0]))  # noqa: PTH110 (it may be too long)

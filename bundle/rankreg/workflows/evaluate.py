@@ -1,18 +1,17 @@
 """Scores against ground truth: label maps, landmarks, and the plausibility of a field."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rankreg.devices import full_precision
 from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.stored import read_transform
 from rankreg.geometry.transform import Transform
-from rankreg.io.files import FilePath, name_of
 from rankreg.io.folders import case_name, label_files
+from rankreg.io.paths import FilePath, is_path, name_of, path_of
 from rankreg.io.points import Points
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.metrics.structures import Score, score_structures
@@ -20,6 +19,7 @@ from rankreg.workflows.evaluation import Evaluation
 from rankreg.workflows.inputs import check_axes_suit
 
 
+@full_precision()
 def evaluate(
     truth: Any = None,
     *results: Any,
@@ -39,6 +39,8 @@ def evaluate(
         raise InputError("give true labels and one or more results, or a field, or both")
     if landmarks and field is None:
         raise InputError("landmarks need a field")
+    if coordinates is not None and not landmarks:
+        raise InputError("--coordinates says what landmarks mean, and there are none")
     transform = None if field is None else read_transform(field)
     errors = _landmark_errors(transform, landmarks, coordinates) if transform and landmarks else []
     names = [name_of(result, "result") for result in results]
@@ -48,7 +50,7 @@ def evaluate(
 
 
 def _is_folder(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir()
+    return is_path(source) and path_of(source).is_dir()
 
 
 def _score_method(truth: Any, result: Any) -> dict[str, list[Score]]:
@@ -70,7 +72,9 @@ def _score_method(truth: Any, result: Any) -> dict[str, list[Score]]:
 def _landmark_errors(transform: Transform, files: Sequence[FilePath], coordinates: str | None) -> list[dict[str, Any]]:
     """Points are paired by name if both lists have the same distinct names, and otherwise in order."""
     fixed, moving = (Points.read(path, coordinates) for path in files)
-    if len(fixed.labels) != len(moving.labels):
+    unplaced = [*fixed.unplaced, *moving.unplaced]  # a point that one list skipped has no partner
+    fixed, moving = fixed.without(unplaced), moving.without(unplaced)
+    if len(fixed.labels) != len(moving.labels) or not fixed.labels:
         raise InputError(f"{files[0]} holds {len(fixed.labels)} points and {files[1]} {len(moving.labels)}")
     check_axes_suit(fixed, transform, str(files[0]))
     check_axes_suit(moving, transform, str(files[1]))

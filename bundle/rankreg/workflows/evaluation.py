@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rankreg.io.files import FilePath
 from rankreg.io.output import staged_output
+from rankreg.io.paths import FilePath
 from rankreg.io.tables import write_table
 from rankreg.metrics.comparison import wilcoxon_p
 from rankreg.metrics.structures import Score, mean_of

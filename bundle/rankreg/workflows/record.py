@@ -2,16 +2,18 @@
 
 import importlib.metadata
 import json
+import logging
 import os
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import rankreg
 from rankreg.io.digest import sha256
-from rankreg.io.files import name_of
+from rankreg.io.paths import name_of
 from rankreg.networks.checkpoint import model_file
+from rankreg.report.page import page
 
 IN_MEMORY = "(in memory)"
 _LIBRARIES = ("torch", "numba", "numpy", "nibabel", "SimpleITK")
@@ -33,7 +35,7 @@ def provenance(
 ) -> dict[str, Any]:
     """`seed` is None where nothing is random."""
     return {
-        "format": 1,
+        "format": 2,
         "rankreg": rankreg.__version__,
         "probably_failed": bool(doubts),
         "doubts": list(doubts),
@@ -46,6 +48,39 @@ def provenance(
     }
 
 
-def write_record(folder: Path, summary: Mapping[str, Any], page: str) -> None:
-    (folder / "report.html").write_text(page, "utf-8", "replace")
+def checked(find_doubts: Callable[[], list[str]]) -> list[str]:
+    """The doubts about a result. A fault in the checks is one of them, and never costs the result."""
+    try:
+        return find_doubts()
+    except Exception as error:
+        return [_fault("the quality checks", error)]
+
+
+def write_result(
+    folder: Path,
+    inputs: Mapping[str, Sequence[str]],
+    seconds: float,
+    summarise: Callable[[], dict[str, Any]],
+    draw: Callable[[dict[str, Any]], str],
+) -> None:
+    """Write result.json, and report.html from it. If either cannot be made, it says so, and the rest is kept."""
+    try:
+        summary = summarise()
+    except Exception as error:
+        summary = provenance(inputs, seconds, [_fault("the measures of fit", error)])
+    try:
+        report = draw(summary)
+    except Exception as error:
+        report = page("Report", {}, {}, _fault("the report", error), summary["doubts"])
+    write_record(folder, summary, report)
+
+
+def write_record(folder: Path, summary: Mapping[str, Any], report: str) -> None:
+    (folder / "report.html").write_text(report, "utf-8", "replace")
     (folder / "result.json").write_text(json.dumps(summary, indent=2) + "\n")
+
+
+def _fault(part: str, error: Exception) -> str:
+    message = f"{part} could not be made ({type(error).__name__}: {error})"
+    logging.getLogger("rankreg").warning(f"{message}; the other results are kept")
+    return message

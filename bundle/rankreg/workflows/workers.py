@@ -50,7 +50,7 @@ def run_jobs(
 
 
 def _process(stack: contextlib.ExitStack) -> Executor:
-    """Spawned, as threaded kernels hang in a forked process."""
+    """Spawned, so that it holds none of this process's locks, and can use a GPU."""
     return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent))
 
 

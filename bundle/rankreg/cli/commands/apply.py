@@ -3,23 +3,38 @@
 from typing import Any
 
 from rankreg.cli.shared import AddArgument
+from rankreg.errors import InputError
 
-ABOUT = "bring an image, labels or points to the fixed space"
-SHARED = ("--overwrite", "--coordinates")
+ABOUT = "bring an image, labels, a series, contours, a dose or points to the fixed space"
+SHARED = ("--overwrite",)
 
 
 def arguments(add: AddArgument) -> None:
-    add("transform", help="a field or transform of rankreg, ITK or ANTs")
-    add("source", metavar="input", help="an image, a label map, or points (.csv, .mrk.json, .fcsv) in the moving space")
+    add("transform", help="of rankreg, ITK, ANTs or DICOM; or inverse:FILE, fsl:FILE, niftyreg:FILE or greedy:FILE")
+    # With nargs="?", argparse would miss an input that follows an option.
+    add("source", metavar="input", help="what to bring, in the moving space; none with --compose").required = False
     add("--out", metavar="FILE", required=True, help="the file to write")
-    add("--labels", action="store_true", help="the input is a label map")
-    add("--inverse", action="store_true", help="go from the fixed space to the moving one")
     add("--reference", metavar="IMAGE", help="the grid of the result; by default the field's")
+    add("--inverse", action="store_true", help="go from the fixed space to the moving one")
     add("--then", metavar="FILE", action="append", default=[], help="a further transform, such as ANTs' affine")
+    add("--compose", action="store_true", help="write the chain as one transform")
+    add("--labels", action="store_true", help="the input is a label map; by default that is told from its values")
+    add("--interpolation", metavar="KIND", help="nearest, linear (the default), cubic or sinc")
+    add("--fill", metavar="VALUE", type=float, help="the value outside the input; by default its own background")
+    add("--dtype", metavar="TYPE", help="such as int16 or uint8; by default float32")
+    add("--dicom", metavar="KIND", help="write labels as seg (the default) or rtstruct, or a scan as a series")
+    add("--scan", metavar="IMAGE", help="the image that the input belongs to, for FSL's matrices and points in voxels")
+    add("--coordinates", metavar="SYSTEM", help="what a table's x, y and z mean: RAS (the default), LPS or voxels")
 
 
-def run(out: str, **options: Any) -> None:
-    from rankreg.workflows.apply import apply_to_file
+def run(source: str | None, out: str, compose: bool, **options: Any) -> None:
+    if compose == (source is not None):
+        raise InputError("give either an input, or --compose to write the transform itself")
+    from rankreg.workflows.apply_files import apply_to_file, compose_to_file
 
-    apply_to_file(out=out, **options)
-    print(f"Wrote {out}, in the {'moving' if options['inverse'] else 'fixed'} image's space.")
+    if source is None:
+        compose_to_file(out=out, **options)
+        print(f"Wrote the transform {out}.")
+    else:
+        apply_to_file(source=source, out=out, **options)
+        print(f"Wrote {out}, in the {'moving' if options['inverse'] else 'fixed'} image's space.")

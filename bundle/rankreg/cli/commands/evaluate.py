@@ -3,6 +3,7 @@
 from typing import Any
 
 from rankreg.cli.shared import AddArgument
+from rankreg.errors import InputError
 
 ABOUT = "score label maps, landmarks and fields"
 SHARED = ("--overwrite", "--coordinates")
@@ -17,13 +18,16 @@ def arguments(add: AddArgument) -> None:
 
 
 def run(truth: str | None, results: list[str], out: str | None, overwrite: bool, **options: Any) -> None:
-    from rankreg.io.output import check_output
-    from rankreg.workflows import evaluate as workflow
+    from rankreg.io.output import claimed_output
+    from rankreg.workflows.evaluate import evaluate
     from rankreg.workflows.evaluation import OUTPUTS
 
-    if out is not None:
-        check_output(out, OUTPUTS, overwrite, options["landmarks"] or ())
-    evaluation = workflow.evaluate(truth, *results, **options)
-    print(evaluation)
-    if out is not None:
+    if out is None:
+        if overwrite:
+            raise InputError("with no --out nothing is written, so --overwrite would have no effect")
+        print(evaluate(truth, *results, **options))
+        return
+    with claimed_output(out, OUTPUTS, overwrite, options["landmarks"] or ()):
+        evaluation = evaluate(truth, *results, **options)
+        print(evaluation)
         evaluation.save(out, overwrite=overwrite)

@@ -1,0 +1,1 @@
+"""DICOM, through pydicom. No patient tag is read, except to be repeated in a derived DICOM object."""

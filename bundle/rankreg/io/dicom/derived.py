@@ -1,0 +1,143 @@
+"""A scan or a dose, resampled into the frame of reference of another series.
+
+Each object is built afresh from a list of the tags that resampling leaves true, so no overlay, icon, window,
+real-world mapping or slice index of the original can go stale in it.
+"""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom.uid import (
+    CTImageStorage,
+    MRImageStorage,
+    PositronEmissionTomographyImageStorage,
+    RTDoseStorage,
+    generate_uid,
+)
+
+from rankreg.errors import InputError
+from rankreg.io.dicom.objects import (
+    SERIES_NUMBER,
+    copy_tags,
+    decimals,
+    headers_of,
+    new_object,
+    quietly,
+    references,
+    write_object,
+)
+from rankreg.io.paths import FilePath
+from rankreg.io.volume import FLIP_LPS, Volume
+
+_CLASSES = {"CT": CTImageStorage, "MR": MRImageStorage, "PT": PositronEmissionTomographyImageStorage}
+_OF_ANY_SCAN = (
+    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime", "BodyPartExamined", "Laterality"),
+    *("ProtocolName", "ContrastBolusAgent", "LossyImageCompression", "LossyImageCompressionRatio"),
+)
+# For each modality: the tags that must be there, even if empty, and those that are kept if they are.
+_REQUIRED = {
+    "CT": ("KVP", "AcquisitionNumber", "PatientPosition"),
+    "MR": ("ScanOptions", "MRAcquisitionType", "RepetitionTime", "EchoTime", "EchoTrainLength", "PatientPosition"),
+    "PT": (
+        *("CorrectedImage", "CollimatorType", "AcquisitionDate", "AcquisitionTime", "ActualFrameDuration"),
+        *("RadiopharmaceuticalInformationSequence", "PatientOrientationCodeSequence"),
+        "PatientGantryRelationshipCodeSequence",
+    ),
+}
+_KEPT = {
+    "CT": ("RescaleType", "ConvolutionKernel"),
+    "MR": ("ScanningSequence", "SequenceVariant", "InversionTime", "FlipAngle", "MagneticFieldStrength"),
+    "PT": ("Units", "SUVType", "CountsSource", "DecayCorrection", "DecayFactor", "FrameReferenceTime"),
+}
+_OF_A_DOSE = (
+    *("DoseUnits", "DoseType", "DoseSummationType", "TissueHeterogeneityCorrection"),
+    *("ReferencedRTPlanSequence", "ReferencedTreatmentRecordSequence"),
+)
+
+
+def check_derivable(source: FilePath) -> None:
+    with quietly():
+        first = headers_of(source)[0]
+    if first.get("Modality") not in _CLASSES or int(first.get("NumberOfFrames") or 1) > 1:
+        raise InputError(f"{source}: a registered series can be made only of CT, MR or PET in single-frame files")
+
+
+@quietly()
+def write_series(folder: Path, volume: Volume, onto: FilePath, source: FilePath) -> None:
+    """The resampled values of the series `source`, as a new series of its study in the frame of reference of `onto`."""
+    check_derivable(source)
+    originals, values = headers_of(source), volume.array[0]
+    modality = originals[0].Modality
+    common = new_object(_CLASSES[modality], modality, "Registered", originals[0], headers_of(onto)[0])
+    for name in _REQUIRED[modality]:
+        setattr(common, name, None)
+    copy_tags(originals[0], common, (*_OF_ANY_SCAN, *_REQUIRED[modality], *_KEPT[modality]))
+    common.SeriesNumber, common.DerivationDescription = SERIES_NUMBER + 1, common.SeriesDescription
+    common.ImageType = ["DERIVED", "PRIMARY"] if modality == "PT" else ["DERIVED", "SECONDARY", "REFORMATTED"]
+    _describe_planes(common, volume)
+    stored = _stored(values, common, is_whole=all(_has_whole_values(each) for each in originals))
+    if modality == "PT":
+        common.SeriesType, common.NumberOfSlices = ["STATIC", "IMAGE"], len(values)
+    sources = references(originals)
+    for index, plane in enumerate(stored):
+        image = copy.deepcopy(common)
+        image.SOPInstanceUID, image.InstanceNumber, image.SourceImageSequence = generate_uid(), index + 1, sources
+        image.ImagePositionPatient = decimals((FLIP_LPS @ volume.affine @ [0, 0, index, 1])[:3])
+        if modality == "PT":
+            image.ImageIndex = index + 1
+        image.add_new("PixelData", "OW", plane.tobytes())
+        write_object(folder / f"{index + 1:04d}.dcm", image)
+
+
+def _has_whole_values(header: Any) -> bool:
+    return all(float(header.get(name) or 0) % 1 == 0 for name in ("RescaleSlope", "RescaleIntercept"))
+
+
+def _stored(values: np.ndarray, image: Any, is_whole: bool) -> np.ndarray:
+    """In 16 bits. Whole units, such as Hounsfield's, are stored as they are: some systems ignore a slope."""
+    dtype = np.dtype("<i2" if values.min() < 0 else "<u2")
+    finest = max(float(abs(values).max()), 1e-30) / (np.iinfo(dtype).max - 1)
+    slope = 1.0 if is_whole and finest <= 1 else float(f"{finest:.8g}")
+    if slope != 1 or image.Modality != "MR":
+        image.RescaleSlope, image.RescaleIntercept = f"{slope:.8g}", 0
+    image.BitsAllocated, image.BitsStored, image.HighBit = 16, 16, 15
+    image.PixelRepresentation = int(dtype.kind == "i")
+    return np.round(values / slope).astype(dtype)
+
+
+@quietly()
+def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath) -> None:
+    """The resampled values of the RTDOSE `source`, in the study of `onto`. Its histograms no longer hold, and go."""
+    original, place = headers_of(source)[0], headers_of(onto)[0]
+    if original.get("Modality") != "RTDOSE":
+        raise InputError(f"{path}: one DICOM file takes a dose or labels; for a scan, pass --dicom series and a folder")
+    dose = new_object(RTDoseStorage, "RTDOSE", "Dose registered", place, place)
+    copy_tags(original, dose, _OF_A_DOSE)
+    _describe_planes(dose, volume)
+    affine, is_signed = FLIP_LPS @ volume.affine, original.get("DoseType") == "ERROR"
+    normal = np.cross(affine[:3, 0], affine[:3, 1])
+    step_mm = affine[:3, 2] @ normal / np.linalg.norm(normal)
+    values = volume.array[0] if is_signed else volume.array[0].clip(min=0)  # a sharp kernel overshoots
+    if step_mm < 0:  # most systems want the frames to rise
+        values, affine[:3, 3] = values[::-1], (affine @ [0, 0, len(values) - 1, 1])[:3]
+    scaling = float(f"{max(float(abs(values).max()), 1e-9) / 2e9:.8g}")
+    dose.OperatorsName, dose.DoseComment = "", "Resampled, not recalculated"
+    dose.ImagePositionPatient, dose.NumberOfFrames = decimals(affine[:3, 3]), len(values)
+    dose.GridFrameOffsetVector = decimals(abs(step_mm) * np.arange(len(values)))
+    dose.FrameIncrementPointer, dose.DoseGridScaling = dose["GridFrameOffsetVector"].tag, f"{scaling:.8g}"
+    dose.BitsAllocated, dose.BitsStored, dose.HighBit, dose.PixelRepresentation = 32, 32, 31, int(is_signed)
+    dose.add_new("PixelData", "OW", np.round(values / scaling).astype("<i4").tobytes())
+    write_object(path, dose)
+
+
+def _describe_planes(dataset: Any, volume: Volume) -> None:
+    if not np.isfinite(volume.array).all():
+        raise InputError("DICOM cannot hold NaN; give --fill a number, or write NIfTI")
+    axes = (FLIP_LPS @ volume.affine)[:3, :3]
+    spacing = np.linalg.norm(axes, axis=0)
+    dataset.ImageOrientationPatient = decimals((axes / spacing).T[:2].ravel())
+    dataset.PixelSpacing, dataset.SliceThickness = decimals(spacing[1::-1]), decimals(spacing)[2]
+    dataset.Rows, dataset.Columns = volume.array.shape[2:]
+    dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
