@@ -106,6 +106,20 @@ def make_folder(folder, seeds=range(14), plane=slice(None)):
     return folder
 
 
+def make_bids(folder):
+    """One subject with a T1w and a T2w at each of two visits, and another with a T2w alone."""
+    scans = [("01", session, kind) for session in "12" for kind in ("T1w", "T2w")] + [("02", "1", "T2w")]
+    for seed, (subject, session, kind) in enumerate(scans):
+        place = folder / f"sub-{subject}/ses-{session}/anat"
+        place.mkdir(parents=True, exist_ok=True)
+        write(itk_phantom(seed, (10, 14, 14), 10.0)[0], place / f"sub-{subject}_ses-{session}_{kind}.nii.gz")
+    (folder / "dataset_description.json").write_text('{"Name": "phantoms", "BIDSVersion": "1.9.0"}')
+    (folder / "participants.tsv").write_text(
+        "participant_id\tage\tstatus\nsub-01\t034\tpatient\nsub-02\tn/a\tcontrol\n"
+    )
+    return folder
+
+
 def write_dicom(image, folder, series=1):
     """An image as a CT series with all that a derived object must refer to. File names run against the slices."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -128,6 +142,70 @@ def write_dicom(image, folder, series=1):
         tags.BitsAllocated, tags.BitsStored, tags.HighBit, tags.PixelData = 16, 16, 15, plane.tobytes()
         tags.save_as(folder / f"{series}-{999 - index}.dcm", enforce_file_format=True)
     return folder
+
+
+def dicom_item(**tags):
+    dataset = pydicom.Dataset()
+    for name, value in tags.items():
+        setattr(dataset, name, value)
+    return dataset
+
+
+def write_dicom_object(path, kind, pixels=None, **tags):
+    """One file, with only the tags that are given and those that identify it."""
+    usual = {"Modality": "MR", "SeriesNumber": 3, "StudyInstanceUID": "2.25.1", "SeriesInstanceUID": "2.25.7"}
+    dataset = dicom_item(SOPClassUID=kind, SOPInstanceUID=pydicom.uid.generate_uid(entropy_srcs=[str(path)]))
+    dataset.file_meta = pydicom.dataset.FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    if pixels is not None:
+        dataset.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
+    dataset.update(dicom_item(**usual | tags))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+def write_structure_set(path, structures, frame="2.25.31"):
+    """`structures` maps each name to its contours, which are arrays (n, 3) in LPS."""
+    regions, drawings, roles = [], [], []
+    for number, (name, contours) in enumerate(structures.items(), 1):
+        regions.append(dicom_item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame))
+        roles.append(dicom_item(ReferencedROINumber=number, RTROIInterpretedType="ORGAN"))
+        lines = [
+            dicom_item(
+                ContourGeometricType="POINT" if len(points) == 1 else "CLOSED_PLANAR",
+                ContourData=np.round(points, 3).ravel().tolist(),
+            )
+            for points in contours
+        ]
+        drawings.append(dicom_item(ReferencedROINumber=number, ROIDisplayColor=[255, number, 0], ContourSequence=lines))
+    sequences = {"StructureSetROISequence": regions, "ROIContourSequence": drawings, "RTROIObservationsSequence": roles}
+    kind = pydicom.uid.RTStructureSetStorage
+    return write_dicom_object(path, kind, Modality="RTSTRUCT", SpecificCharacterSet="ISO_IR 100", **sequences)
+
+
+def sphere_contours(centre, radius, heights):
+    angles = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+    circle = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
+    crossed = [z for z in heights if abs(z - centre[2]) < radius]
+    return [circle * np.sqrt(radius**2 - (z - centre[2]) ** 2) + [*centre[:2], z] for z in crossed]
+
+
+def voxel_centres(grid):
+    """In LPS, as (z, y, x, 3)."""
+    geometry = grid.GetSize(), grid.GetOrigin(), grid.GetSpacing(), grid.GetDirection()
+    return array(sitk.PhysicalPointSource(sitk.sitkVectorFloat64, *geometry))
+
+
+def field_on(grid, transform):
+    field = sitk.GetImageFromArray(offsets(transform, grid), isVector=True)
+    field.CopyInformation(grid)
+    return field
+
+
+def command(line):
+    """Run a command line whose words hold no spaces, and return its exit status."""
+    return main(line.split())
 
 
 def read_dicom(folder):

@@ -140,6 +140,20 @@ def test_a_bad_file_is_refused_by_name_and_cause(tmp_path, kind, cause):
     assert cause in str(refusal.value).removeprefix(str(path))
 
 
+@pytest.mark.parametrize("name", ["a.mha", "a.mhd", "a.nrrd", "a.nhdr", "a.nii.gz", "a.mgz"])
+def test_a_flipped_bit_in_compressed_voxels_is_refused(tmp_path, name):
+    if name == "a.mgz":
+        nibabel.MGHImage(VALUES, np.eye(4)).to_filename(tmp_path / name)
+    else:
+        sitk.WriteImage(oblique(), tmp_path / name, useCompression=True)
+    file = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    whole = file.read_bytes()
+    for place in range(60, 500, 37):
+        file.write_bytes(whole[:-place] + bytes([whole[-place] ^ 4]) + whole[1 - place :])
+        with pytest.raises(InputError, match="damaged"):
+            Image.read(tmp_path / name)
+
+
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
     def fail_midway(path, volume):
         path.write_text("half")

@@ -77,6 +77,26 @@ def test_layouts_pair_images_with_labels_and_skip_litter(tmp_path, image, labels
     np.testing.assert_array_equal(cohort.subject(name)["label"].array, array(values))
 
 
+@pytest.mark.parametrize("part", ["", "images"])
+@pytest.mark.parametrize(
+    "cases",
+    [
+        {"control1_T2": None, "patient1_T2": None, "patient2_T2": None},
+        {"other": None, "x_image": "x_label", "y_image": None},
+        {"a": "a_seg", "b": "seg_b", "c_brainmask": None},
+    ],
+)
+def test_every_scan_of_a_folder_is_used_and_no_label_map_is_taken_for_one(tmp_path, part, cases):
+    (tmp_path / part).mkdir(exist_ok=True)
+    write(LABELS, tmp_path / part / "nobodys_seg.nii")
+    for name, labels in cases.items():
+        write(IMAGE, tmp_path / part / f"{name}.nii")
+        if labels:
+            write(LABELS, tmp_path / part / f"{labels}.nii")
+    assert {name: case.labels and case.labels.stem for name, case in list_cases(tmp_path).items()} == cases
+    assert Cohort(tmp_path, dict).names == list(cases)
+
+
 def test_chaos_pictures_follow_their_slices(tmp_path):
     ground = write_series(tmp_path / "21/T2SPIR/DICOM_anon").with_name("Ground")
     ground.mkdir()

@@ -120,6 +120,36 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch, 
     ]
 
 
+def test_workers_give_the_same_weights(data, tmp_path):
+    for workers in (0, 2):
+        options = {"steps": 3, "validations": 1, "train#dataloader#num_workers": workers}
+        run("training", "train", dataset_dir=data, output_dir=tmp_path / str(workers), **options)
+    torch.testing.assert_close(weights(tmp_path / "2"), weights(tmp_path / "0"), rtol=0, atol=1e-5)
+
+
+def test_a_stopped_retraining_keeps_the_model_and_resumes_only_on_the_same_scans(tmp_path, monkeypatch, capsys):
+    data, out = make_folder(tmp_path / "data", range(3)), tmp_path / "out"
+    options = {"dataset_dir": data, "output_dir": out, "steps": 4, "validations": 2, "validation_pairs": 1}
+    run("training", "train", **options)
+    run("inference", "inference", output_dir=out, refine=False)
+    model, fetch = (out / "models/model.pt").read_bytes(), TrainingPairs.__getitem__
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingPairs, "__getitem__", lambda self, index: fetch(self, index) if index < 6 else sys.exit())
+        for folder in (out, tmp_path / "new"):
+            with pytest.raises(SystemExit):
+                run("training", "train", seed=1, overwrite=True, **options | {"output_dir": folder})
+    assert (out / "models/model.pt").read_bytes() == model
+    monkeypatch.setattr(rankreg, "__version__", "9.0")
+    run("training", "train", seed=1, overwrite=True, **options)
+    assert "Resuming from step 2" in capsys.readouterr().out
+    assert (out / "models/model.pt").read_bytes() != model
+    assert json.loads((out / "run.json").read_text())["rankreg"][1:] == ["9.0"]
+    assert [path.name[:17] for path in out.glob("[ir]*/")] == ["inference-before-"]
+    scan = data / "images/case01.nii.gz"
+    sitk.WriteImage(sitk.ReadImage(scan) * 2, scan)
+    assert "scans have changed" in refusal("training", "train", seed=1, **options | {"output_dir": tmp_path / "new"})
+
+
 def test_a_run_that_learns_nothing_says_so(data, tmp_path, capsys):
     run("training", "train", dataset_dir=data, output_dir=tmp_path, steps=1, validations=1, learning_rate=1e-12)
     assert "the saved network is untrained" in capsys.readouterr().out

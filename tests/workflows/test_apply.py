@@ -7,19 +7,13 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from rankreg.cli import main
-from support import array, csv_rows, grid_like, itk_phantom, offsets, smooth_warp, with_values, write
+from support import array, csv_rows, field_on, grid_like, itk_phantom, smooth_warp, with_values, write
 
 MOVING, LABELS = itk_phantom(0)
 GRID = grid_like((40, 36, 20), (3, 3.5, 4), (0.1, -0.1, 0.3), flips=(-1, 1, 1))
 WARP = smooth_warp(MOVING, 0, 8)
 AFFINE = sitk.AffineTransform([1.05, 0.1, 0, -0.08, 0.95, 0, 0, 0.05, 1], (5, -3, 2), (4, 4, 4))
 WHOLE = sitk.CompositeTransform([AFFINE, WARP])  # the warp first, as ANTs has it
-
-
-def field_of(transform):
-    field = sitk.GetImageFromArray(offsets(transform, GRID), isVector=True)
-    field.CopyInformation(GRID)
-    return field
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +23,14 @@ def _files(tmp_path, monkeypatch):
         "moving": MOVING,
         "labels": LABELS * 50,
         "grid": GRID,
-        "field": field_of(WHOLE),
-        "1Warp": field_of(WARP),
+        "field": field_on(GRID, WHOLE),
+        "1Warp": field_on(GRID, WARP),
     }.items():
         write(image, f"{name}.nii.gz")
     sitk.WriteTransform(AFFINE, "0GenericAffine.mat")
     sitk.WriteTransform(WHOLE, "spline.tfm")
     sitk.WriteTransform(
-        sitk.CompositeTransform([AFFINE, sitk.DisplacementFieldTransform(field_of(WARP))]), "Composite.h5"
+        sitk.CompositeTransform([AFFINE, sitk.DisplacementFieldTransform(field_on(GRID, WARP))]), "Composite.h5"
     )
 
 

@@ -2,6 +2,7 @@ import errno
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import distributed
 import pytest
 import rankreg
 from rankreg.cli import main
-from rankreg.workflows import case, workers
+from rankreg.workflows import workers
 from support import array, csv_rows, make_folder
 
 PAIRS = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (1, 3)]
@@ -30,12 +31,6 @@ def study(tmp_path_factory):
     (folder / "cases.csv").write_text("\n".join(["id,fixed,moving,moving_labels,fixed_labels", *lines]))
     assert main(["cohort", str(folder / "cases.csv"), "--out", str(folder / "out"), "--workers", "2"]) == 0
     return folder
-
-
-@pytest.fixture
-def _in_this_process(monkeypatch):
-    monkeypatch.setattr(workers, "_process", lambda stack: stack.enter_context(ThreadPoolExecutor(1)))
-    monkeypatch.setattr(case.torch, "set_num_threads", lambda _: None)
 
 
 def assert_same_results(out, study):
@@ -112,7 +107,7 @@ def test_a_dead_worker_costs_only_its_own_job():
     assert list(map(errors.get, statements)) == ["BrokenProcessPool", "ZeroDivisionError", "NoneType"]
 
 
-@pytest.mark.usefixtures("_in_this_process")
+@pytest.mark.usefixtures("cohort_in_this_process")
 def test_a_corrupt_case_and_a_full_disk_lose_no_finished_work(study, tmp_path, monkeypatch, capsys):
     (tmp_path / "cut.nii.gz").write_bytes((study / "images/case01.nii.gz").read_bytes()[:900])
     targets = {
@@ -162,3 +157,30 @@ def test_a_corrupt_case_and_a_full_disk_lose_no_finished_work(study, tmp_path, m
     assert "other inputs or options" in capsys.readouterr().err
     assert main([*command, "--preset", "fast", "--overwrite"]) == 1
     assert (kept / "labels.nii.gz").stat().st_mtime_ns != before
+
+
+@pytest.mark.usefixtures("here", "cohort_in_this_process")
+def test_a_rerun_keeps_what_it_cannot_redo_and_notices_what_has_changed(study, monkeypatch, caplog):
+    def rerun(**options):
+        [row] = rankreg.run_cohort("cases.csv", "out", **options)
+        return row, Path("out/cases/a/field.nii.gz").stat().st_mtime_ns
+
+    shutil.copytree(study / "images", "scans")
+    Path("cases.csv").write_text(
+        "ID,fixed,moving,Age (years),status\na,scans/case00.nii.gz,scans/case01.nii.gz,07,=x\n"
+    )
+    first = rerun()
+    assert [csv_rows("out/summary.csv")[0][title] for title in ("Age (years)", "list_status")] == ["07", "'=x"]
+    Path("scans").rename("offline")
+    assert rerun() == rerun(overwrite=True) == first
+    row, modified = rerun(overwrite=True, preset="fast")
+    assert (row["status"], modified) == ("failed", first[1])
+    Path("offline").rename("scans")
+    version = rankreg.__version__
+    monkeypatch.setattr(rankreg, "__version__", "9.0")
+    assert rerun() == first
+    assert f"keeps cases of rankreg {version}" in caplog.text
+    assert rerun(overwrite=True)[0]["rankreg"] == "9.0"
+    shutil.copy("scans/case02.nii.gz", "scans/case01.nii.gz")
+    with pytest.raises(rankreg.InputError, match="other inputs"):
+        rerun()

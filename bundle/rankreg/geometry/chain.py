@@ -32,7 +32,9 @@ class BoundedField:
         return np.all((indices >= -0.5) & (indices < np.subtract(self.transform.fixed.shape, 0.5)), axis=1)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return np.where(self.covers(points)[:, None], self.transform(points), points)
+        grid = self.transform.fixed
+        nearest = grid.points_at(np.clip(grid.indices_of(points), 0, np.subtract(grid.shape, 1)))
+        return points + self.covers(points)[:, None] * (self.transform(nearest) - nearest)
 
     def inverse(self) -> "Inverse":
         return Inverse(self, self.transform.inverse())

@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-_SINC_RADIUS = 3  # of ITK's Lanczos window, in voxels
+_SINC_RADIUS = 5  # of SimpleITK's Lanczos window, in voxels
 
 
 def interpolated(values: np.ndarray, where: np.ndarray, kind: str) -> np.ndarray:
@@ -23,7 +23,7 @@ def interpolated(values: np.ndarray, where: np.ndarray, kind: str) -> np.ndarray
         useNearestNeighborExtrapolator=True,
     )
     array = sitk.GetArrayFromImage(result)
-    if kind == "sinc":  # ITK's weights add up to as little as 0.983, which would lower a dose by as much
+    if kind == "sinc":  # ITK's weights add up to a little less than 1, which would lower a dose
         for along_axis in where:
             array /= _sinc_gain(along_axis % 1)
     return array

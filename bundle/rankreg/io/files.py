@@ -14,7 +14,7 @@ from nibabel.freesurfer.mghformat import MGHError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
 from rankreg.errors import InputError
-from rankreg.io import nifti, nrrd
+from rankreg.io import metaimage, nifti, nrrd
 from rankreg.io.atomic import replacing
 from rankreg.io.paths import (
     FREESURFER_SUFFIXES,
@@ -112,10 +112,12 @@ def write_volume(path: FilePath, volume: Volume) -> None:
             nifti.write(partial, volume)
         elif has_suffix(path, (".nrrd",)):
             nrrd.write(partial, volume)
+        elif has_suffix(path, (".mha",)):
+            metaimage.write(partial, volume)
         else:
             from rankreg.io import itk
 
-            itk.write(partial, volume)
+            itk.write_picture(partial, volume)
 
 
 def read_field(path: FilePath) -> Volume:

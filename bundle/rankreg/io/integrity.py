@@ -1,11 +1,11 @@
-"""Checks that ITK skips: it reads a damaged compressed NRRD or MetaImage, or a cut-off JPEG, without an error."""
+"""Checks that the libraries skip: they read a damaged NRRD, MetaImage or MGZ, or a cut-off JPEG, without an error."""
 
 import zlib
 from pathlib import Path
 
 import PIL.Image
 
-from rankreg.io import nrrd
+from rankreg.io import metaimage, nrrd
 from rankreg.io.paths import has_suffix
 
 _CHUNK = 2**16
@@ -17,24 +17,17 @@ def check_whole(path: Path) -> None:
         with PIL.Image.open(path) as picture:
             picture.draft("L", (1, 1))  # decodes every block, at an eighth of the size
             picture.load()
+    elif has_suffix(path, (".mgz",)):
+        _check_stream(path, None, 0)
     elif has_suffix(path, (".nrrd", ".nhdr")):
         header, offset = nrrd.header_of(path)
         if header.get("encoding", "").lower() in ("gzip", "gz"):
             _check_stream(path, header.get("data file", header.get("datafile")), offset)
     elif has_suffix(path, (".mha", ".mhd")):
-        header, offset = _meta_header(path)
+        header, offset = metaimage.header_of(path)
         if header.get("CompressedData", "").lower() == "true":
             data_file = header["ElementDataFile"]
             _check_stream(path, None if data_file.upper() == "LOCAL" else data_file, offset)
-
-
-def _meta_header(path: Path) -> tuple[dict[str, str], int]:
-    header: dict[str, str] = {}
-    with path.open("rb") as file:
-        while "ElementDataFile" not in header and (line := file.readline(2**24)):
-            key, _, value = line.decode("utf-8", "replace").partition("=")
-            header[key.strip()] = value.strip()
-        return header, file.tell()
 
 
 def _check_stream(path: Path, data_file: str | None, offset: int) -> None:

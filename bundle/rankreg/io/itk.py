@@ -2,7 +2,6 @@
 
 import dataclasses
 import errno
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -87,25 +86,22 @@ def volume_of(image: sitk.Image, kind: Kind) -> Volume:
 
 
 def image_of(volume: Volume) -> sitk.Image:
-    if volume.timing:
-        frames = [image_of(Volume(array[None], volume.affine)) for array in volume.array]
-        return sitk.JoinSeries(frames, volume.timing.times[0], volume.timing.step or 1.0)
-    ndim, affine, vectors = volume.ndim, FLIP_LPS @ volume.affine, len(volume.array) > 1
+    vectors = len(volume.array) > 1
     array = np.moveaxis(volume.array, 0, -1) if vectors else volume.array[0]
-    image = sitk.GetImageFromArray(array[0] if ndim == 2 else array, isVector=vectors)
-    image.SetOrigin(affine[:ndim, 3].tolist())
-    image.SetSpacing(np.linalg.norm(affine[:3, :ndim], axis=0).tolist())
-    image.SetDirection((affine[:ndim, :ndim] / np.linalg.norm(affine[:ndim, :ndim], axis=0)).ravel().tolist())
+    image = sitk.GetImageFromArray(array[0] if volume.ndim == 2 else array, isVector=vectors)
+    origin, spacing, direction = volume.placement_in_itk()
+    image.SetOrigin(origin.tolist())
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection(direction.ravel().tolist())
     return image
 
 
-def write(path: Path, volume: Volume) -> None:
-    if has_suffix(path, PICTURE_SUFFIXES):
-        volume = _as_picture(volume, path)
+def write_picture(path: Path, volume: Volume) -> None:
+    image = image_of(_as_picture(volume, path))
     try:
-        sitk.WriteImage(image_of(volume), name_for_itk(path), useCompression=True, compressionLevel=1)
-        check_whole(path)  # ITK does not notice a full disk in every format
-    except (RuntimeError, EOFError, zlib.error) as error:
+        sitk.WriteImage(image, name_for_itk(path), useCompression=True)
+        sitk.ReadImage(str(path))  # ITK does not always notice a full disk
+    except RuntimeError as error:
         raise unwritten(path) from error
 
 

@@ -12,6 +12,7 @@ from nibabel.arrayproxy import ArrayProxy
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from rankreg.errors import InputError
+from rankreg.io.integrity import check_whole
 from rankreg.io.nifti_placement import SCANNER, copy_forms, is_plain, placement
 from rankreg.io.paths import FREESURFER_SUFFIXES, has_suffix
 from rankreg.io.volume import Kind, Timing, Volume, Wanted, check_wanted, kind_of, tensors_refused
@@ -23,7 +24,9 @@ _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}  # 
 
 def read(path: Path, wanted: Wanted) -> Volume:
     if has_suffix(path, FREESURFER_SUFFIXES):
-        return from_nibabel(nibabel.load(path, mmap=False), str(path), wanted)
+        volume = from_nibabel(nibabel.load(path, mmap=False), str(path), wanted)
+        check_whole(path)
+        return volume
     # isal is about twice as fast as the zlib that nibabel would use.
     with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         header = _header(file)

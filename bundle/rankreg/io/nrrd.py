@@ -8,7 +8,7 @@ from isal import igzip
 
 from rankreg.errors import InputError
 from rankreg.io import segments
-from rankreg.io.volume import FLIP_LPS, Kind, Timing, Volume, tensors_refused
+from rankreg.io.volume import Kind, Timing, Volume, tensors_refused
 
 _TYPES = {"float32": "float", "float64": "double"}
 _AXIS_KINDS = {"series": "list", "layers": "list", "vectors": "vector", "channels": "vector"}
@@ -55,13 +55,10 @@ def timing_in(header: Mapping[str, str], frames: int) -> Timing | None:
 
 
 def write(path: Path, volume: Volume) -> None:
-    ndim = 3 if volume.kind in ("series", "layers") else volume.ndim
-    affine, array = (FLIP_LPS @ volume.affine)[:ndim], volume.array
+    origin, spacing, direction = volume.placement_in_itk()
+    array, ndim = volume.array, volume.ndim
     sizes, kinds = list(array.shape[:0:-1][:ndim]), ["domain"] * ndim
-    axes = affine[:, :ndim]
-    if ndim == 2:  # as in ITK, a 2-D image keeps its spacing and the in-plane part of its direction
-        axes = axes / np.linalg.norm(axes, axis=0) * np.linalg.norm(volume.affine[:3, :2], axis=0)
-    directions = [_vector(axis) for axis in axes.T]
+    directions = [_vector(axis) for axis in (direction * spacing).T]
     if len(array) > 1:
         sizes, directions = [len(array), *sizes], ["none", *directions]
         kinds.insert(0, _AXIS_KINDS.get(volume.kind, f"{'RGBA'[: len(array)]}-color"))
@@ -75,10 +72,11 @@ def write(path: Path, volume: Volume) -> None:
         f"kinds: {' '.join(kinds)}",
         "endian: little",
         "encoding: gzip",
-        f"space origin: {_vector(affine[:, 3])}",
+        f"space origin: {_vector(origin)}",
     ]
     if volume.timing:
-        lines += ['labels: "time" "" "" ""', f'units: "{volume.timing.unit}" "" "" ""', "axis 0 index type:=numeric"]
+        blanks = ' ""' * ndim
+        lines += [f'labels: "time"{blanks}', f'units: "{volume.timing.unit}"{blanks}', "axis 0 index type:=numeric"]
         lines.append(f"axis 0 index values:={' '.join(f'{time:.10g}' for time in volume.timing.times)}")
     if path.name.lower().endswith(".seg.nrrd"):
         lines += [f"{key}:={text}" for key, text in segments.header_of(volume).items()]

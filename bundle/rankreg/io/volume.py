@@ -66,6 +66,12 @@ class Volume:
     def is_rectangular(self) -> bool:
         return self.origins is None and skew_of(self.affine[:3, : self.ndim]) <= 1e-3
 
+    def placement_in_itk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The origin, spacing and direction, in LPS. A 2-D image keeps the in-plane part of its direction."""
+        affine, ndim = FLIP_LPS @ self.affine, self.ndim
+        direction = affine[:ndim, :ndim] / np.linalg.norm(affine[:ndim, :ndim], axis=0)
+        return affine[:ndim, 3], np.linalg.norm(affine[:3, :ndim], axis=0), direction
+
 
 def check_size(size: Sequence[int], name: str, copies: int = 1) -> None:
     """Refuse, from the header alone, what is not one image of a size that can be held."""
