@@ -13,6 +13,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--transform": {"metavar": "KIND", "help": "rigid, affine or deformable (the default)"},
     "--preset": {"metavar": "NAME", "help": "fast, default, accurate or smooth"},
     "--metric": {"metavar": "NAME", "help": "correlation, mind, mi, mse or low_rank alone, in place of the blend"},
+    "--subjects": {"metavar": "WORD", "help": "same (one patient) or different; found from the images by default"},
+    "--contrast": {"metavar": "WORD", "help": "same or different; found from the images by default"},
     "--plan": {"metavar": "FILE", "help": "follow the plan in an earlier result.json, edited or not"},
     "--model": {"metavar": "DIR", "help": "a training run or an exported bundle, whose network goes first"},
     "--no-refine": {"action": "store_false", "dest": "refine", "help": "stop after the network"},
@@ -27,7 +29,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 OUTPUT = ("--out", "--overwrite")
 SOLVING = ("--preset", "--model", "--no-refine", "--device")
-PAIRS = ("--transform", "--metric", "--plan")
+PAIRS = ("--transform", "--subjects", "--contrast", "--metric", "--plan")
 
 
 def finish(done: str, out: str, doubts: Sequence[str]) -> None:

@@ -7,22 +7,19 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rankreg.fusion.tiles import fuse
 from rankreg.fusion.warped_atlases import Atlas, WarpedAtlases
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.preprocessing.label_channels import coloured, colours_for, label_shares, with_labels
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.optimizers import Diffeomorphic
-from rankreg.registration.plan import Plan
-from rankreg.registration.solver import optimise
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.pipeline import Pipeline
+from rankreg.registration.stages.deformable import Deformable
 
-_COLOURS = 3  # labels take turns at this many channels, so the cost does not grow with their number
-_LABEL_CONTRAST = 0.3
 _NEAR_SIGMA_VOX, _NEAR_GAIN, _FAR = 3.0, 8.0, 0.05  # a voxel's weight is the smoothed share of labels, times the gain
 _AT_ONCE_VOXELS = 2e6
 _FEWEST_ATLASES, _MOST_LABELLED_VOXELS = 3, 1e5
@@ -37,13 +34,16 @@ def worth_refining(target: Scan, atlases: Sequence[Atlas]) -> bool:
 
 
 def refined_together(
-    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, plan: Plan, rule: Callable[[WarpedAtlases], Tensor]
+    target: Scan,
+    atlases: Sequence[Atlas],
+    ids: np.ndarray,
+    levels: Sequence[Deformable],
+    rule: Callable[[WarpedAtlases], Tensor],
 ) -> list[Transform]:
     """New maps from the target to the atlases, good near the labels only. `rule` finds the consensus."""
-    *coarse, fine = plan.deformable[-3:]
-    coarse = [dataclasses.replace(level, metrics={"correlation": 1}) for level in coarse]
-    target, colours = target.at(fine.spacing_mm), np.arange(min(len(ids), _COLOURS + 1))
-    atlases = [atlas._replace(labels=_coloured(atlas.labels, ids, colours)) for atlas in atlases]
+    *coarse, fine = levels
+    target, colours = target.at(fine.spacing_mm), colours_for(ids)
+    atlases = [atlas._replace(labels=coloured(atlas.labels, ids)) for atlas in atlases]
     shares = target.values.new_zeros(1, len(colours), *target.grid.shape)
     for tile in fuse(target, atlases, colours, rule):
         shares[0][:, *tile.box][tile.places] = tile.probabilities.to(shares)
@@ -54,13 +54,16 @@ def refined_together(
     weight = near.clamp_max_(1) * (1 if target.weight is None else target.weight)
     box = target.grid.box_about((near[0, 0] > _FAR).cpu().numpy(), np.ceil(sigma_vox))
     plain = dataclasses.replace(target, weight=weight).cropped(box)
-    labelled, found = _with_labels(plain, shares[:, :, *box]), []
+    labelled, found = with_labels(plain, shares[:, :, *box]), []
     size = batch_size(target)
     for batch in (atlases[first : first + size] for first in range(0, len(atlases), size)):
         scans = [atlas.scan.without_levels().at(fine.spacing_mm) for atlas in batch]
-        members = [_with_labels(scan, _shares(atlas.labels, scan)) for scan, atlas in zip(scans, batch, strict=True)]
-        drawn = optimise(labelled, members, [atlas.transform for atlas in batch], coarse, Diffeomorphic)
-        found += optimise(plain, scans, drawn, [fine], Diffeomorphic)
+        members = [
+            with_labels(scan, label_shares(atlas.labels, scan)) for scan, atlas in zip(scans, batch, strict=True)
+        ]
+        starts = tuple(atlas.transform for atlas in batch)
+        drawn = Pipeline(ScanGroup(labelled, tuple(members), starts)).then(coarse).group.transforms
+        found += Pipeline(ScanGroup(plain, tuple(scans), drawn)).then([fine]).group.transforms
     return found
 
 
@@ -72,18 +75,3 @@ def batch_size(target: Scan) -> int:
 def _voxel_mm(grid: Grid) -> float:
     """A voxel's volume or, in 2-D, its area."""
     return float(grid.spacing_mm[grid.spans].prod())
-
-
-def _coloured(labels: LabelMap, ids: np.ndarray, colours: np.ndarray) -> LabelMap:
-    places = np.searchsorted(ids, labels.ids)
-    table = np.where(places > 0, (places - 1) % _COLOURS + 1, 0).astype(np.int16)
-    return LabelMap(torch.from_numpy(table[labels.classes.numpy()]), colours, labels.grid)
-
-
-def _shares(labels: LabelMap, scan: Scan) -> Tensor:
-    in_place = Transform.linear(scan.grid, scan.grid).to(scan.values.device)
-    return in_place.resample_shares(labels, labels.ids, scan.grid)[:, :-1]
-
-
-def _with_labels(scan: Scan, shares: Tensor) -> Scan:
-    return dataclasses.replace(scan, values=torch.cat([scan.values, _LABEL_CONTRAST * shares[:, 1:]], 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 Ascent = Callable[[Tensor, Tensor], Tensor]  # takes the warped description, and how much each voxel counts
@@ -18,8 +19,8 @@ def as_volume(images: Tensor) -> Tensor:
 class Similarity(nn.Module):
     """A loss between a warped image and a fixed one, both (batch, channel, *space) and scaled to about [0, 1].
 
-    A subclass gives `against` for training and `ascent` for the solver. Each does the work that depends on the fixed
-    image alone just once.
+    A subclass gives `against`, and may give a quicker `ascent` for the solver. Each does the work that depends on the
+    fixed image alone just once.
     """
 
     def forward(self, warped: Tensor, fixed: Tensor) -> Tensor:
@@ -42,4 +43,12 @@ class Similarity(nn.Module):
 
     def ascent(self, fixed: Tensor, weight: float) -> Ascent:
         """A function that tells how each warped value should change to lower the loss, at a scale of one voxel."""
-        raise NotImplementedError
+        loss = self.against(fixed)
+
+        def slope(warped: Tensor, counts: Tensor) -> Tensor:
+            with torch.enable_grad():
+                values = fixed.lerp(warped, counts).requires_grad_()  # voxels that do not count are made to agree
+                gradient = torch.autograd.grad(loss(values), values)[0]
+            return gradient.nan_to_num() * (-weight * len(warped) * warped[0, 0].numel())
+
+        return slope

@@ -27,6 +27,17 @@ def resize(shape: Shape, new_shape: Shape, sigma_vox: PerAxis = (0, 0, 0)) -> Se
     return Separable(map(_resize, shape, new_shape, sigma_vox))
 
 
+def from_blocks(shape: Shape, side: int) -> Separable:
+    """Interpolate linearly from the centres of blocks, of `side` voxels, to the voxels of `shape`."""
+    return Separable(_from_blocks(size, side) for size in shape)
+
+
+@_cached
+def _from_blocks(size: int, side: int) -> Band:
+    count = -(-size // side)
+    return Band(_resize(count, count * side, 0).matrix[:size])
+
+
 def rounded(sigma_vox: np.ndarray) -> PerAxis:
     """Widths in steps of 4%, so that similar images share their matrices."""
     return tuple(1.04 ** round(math.log(sigma, 1.04)) if sigma > 0.02 else 0 for sigma in sigma_vox.tolist())

@@ -125,6 +125,27 @@ def total(_: Any, value: Any) -> Any:
     return types.float32(value), _lanewise(emit)
 
 
+@intrinsic
+def add_partner(_: Any, value: Any, distance: Any) -> Any:
+    """Each lane plus the one whose number differs from its own in the bit `distance`, a literal 1, 2 or 4."""
+    if not isinstance(distance, types.IntegerLiteral):
+        return None
+    partners = ir.Constant(_INTEGERS, [lane ^ distance.literal_value for lane in range(WIDTH)])
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.shuffle_vector(args[0], args[0], partners))
+
+    return floats(value, distance), generate
+
+
+@intrinsic
+def lane(_: Any, value: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(args[0], args[1])
+
+    return types.float32(value, number), generate
+
+
 def _locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:
     """For the arguments (array, index): the address, whether all eight lanes lie in the row, and which do."""
     kind = signature.args[0]

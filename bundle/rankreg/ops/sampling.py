@@ -30,7 +30,7 @@ from rankreg.ops.lanes import (
 from rankreg.ops.runs import count_runs, planes, rows_and_columns, run_of
 
 _IDENTITY = np.eye(4, dtype=np.float32)[None]
-_NO_FIELD = np.empty((0, 3, 0, 0, 0), np.float32)
+NO_FIELD = np.empty((0, 3, 0, 0, 0), np.float32)
 _LINEAR, _NEAREST, _COMPOSE = range(3)
 
 
@@ -126,7 +126,7 @@ def _paired(source: Tensor) -> Tensor:
 
 def _run(source: Tensor, field: Any, matrix: Any, shape: Sequence[int] | None, mode: int, coverage: bool) -> Tensor:
     shape = _shape(field, shape)
-    field, matrix = _NO_FIELD if field is None else field, _IDENTITY if matrix is None else matrix
+    field, matrix = NO_FIELD if field is None else field, _IDENTITY if matrix is None else matrix
     batches = {source.shape[0], field.shape[0], matrix.shape[0]} - {0, 1}
     if len(batches) > 1 or field.shape[1] != 3 or matrix.shape[1:] != (4, 4):
         raise ValueError(f"cannot sample {source.shape} with field {field.shape} and matrix {matrix.shape}")
@@ -163,7 +163,7 @@ def _cell(position: Any, size: int) -> tuple[Any, Any]:
 
 
 @helper
-def _matrix_row(matrix: Any, m: int, row: int) -> tuple[float, float, float, float]:
+def matrix_row(matrix: Any, m: int, row: int) -> tuple[float, float, float, float]:
     return matrix[m, row, 0], matrix[m, row, 1], matrix[m, row, 2], matrix[m, row, 3]
 
 
@@ -176,7 +176,7 @@ def _sample(source: Any, offsets: Any, matrix: Any, true_width: int, mode: int, 
         b, z, first, end = run_of(job, out)
         f, m = min(b, field.shape[0] - 1), min(b, matrix.shape[0] - 1)
         first_channel = min(b, source.shape[0] - 1) * channels
-        to_z, to_y, to_x = _matrix_row(matrix, m, 0), _matrix_row(matrix, m, 1), _matrix_row(matrix, m, 2)
+        to_z, to_y, to_x = matrix_row(matrix, m, 0), matrix_row(matrix, m, 1), matrix_row(matrix, m, 2)
         for i in range(first, end, WIDTH):
             y, x = rows_and_columns(i, first, columns)
             qz, qy, qx = splat(z), y, x

@@ -15,12 +15,16 @@ from rankreg.geometry.image import Image
 from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.ops.cubic import spline_coefficients
 from rankreg.preprocessing.bias_field import bias_corrected
+from rankreg.preprocessing.foreground import blank_of, foreground_of
 from rankreg.preprocessing.noise import noise_sigma
-from rankreg.preprocessing.normalisation import normalised
+from rankreg.preprocessing.normalisation import equalised, normalised
 
 _FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
 _BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
+_NEARLY = 0.85
+_UNCOUNTED = 1e-3
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
 
 
@@ -34,7 +38,7 @@ class Scan:
     weight: Tensor | None = None  # 1 where a voxel counts; None if all do
     missing: int = 0  # voxels that were NaN or infinite
     zero: float | None = None  # where the first channel's own zero lies; None if it is no magnitude image, as CT is not
-    _levels: dict[float, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
+    _levels: dict[object, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, channels: Sequence[Image], mask: Image | None = None, device: torch.device | str = "cpu") -> "Scan":
@@ -81,6 +85,35 @@ class Scan:
         return dataclasses.replace(self, values=torch.cat([first, self.values[:, 1:]], 1), zero=None)
 
     @functools.cached_property
+    def without_blank(self) -> "Scan":
+        """The scan with any blank part left out; this very scan if it has none."""
+        blank = blank_of(self.values[:, :1])
+        return self if blank is None else self.leaving_out(blank.float())
+
+    def leaving_out(self, shares: Tensor) -> "Scan":
+        return dataclasses.replace(self, weight=1 - shares if self.weight is None else self.weight * (1 - shares))
+
+    @functools.cached_property
+    def equalised(self) -> "Scan":
+        """The scan with its contrast spread over the intensities that it holds most of."""
+        channels = [
+            equalised(channel, channel if self.weight is None else channel[self.weight > 0.5])
+            for channel in self.values.split(1, 1)
+        ]
+        return dataclasses.replace(self, values=torch.cat(channels, 1) if len(channels) > 1 else channels[0])
+
+    @functools.cached_property
+    def spline(self) -> Tensor:
+        """For cubic interpolation."""
+        return spline_coefficients(self.values)
+
+    @functools.cached_property
+    def foreground(self) -> Tensor:
+        """1 in the body and 0 in the air about it, as (1, 1, z, y, x). Ask a coarse level, where noise is slight."""
+        body = foreground_of(self.values[:, :1])
+        return body if self.weight is None else body * self.weight
+
+    @functools.cached_property
     def noise(self) -> float:
         """The standard deviation of the noise, as a share of the range."""
         return noise_sigma(self.values[0, 0], self.grid.slice_axis)
@@ -98,6 +131,14 @@ class Scan:
         blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
         return dataclasses.replace(level, values=filters.gaussian(level.grid.shape, blur)(level.values))
 
+    def reduced(self, spacing_mm: float) -> "Scan":
+        """As `at`, with no voxel split. An axis that is nearly as coarse already keeps its voxels, and its sharpness."""
+        grid = self.grid
+        shape = grid.shape_at(np.minimum(spacing_mm, grid.extent_mm / _FEWEST_VOXELS))
+        return self._resized(
+            tuple(new if new < _NEARLY * old else old for new, old in zip(shape, grid.shape, strict=True))
+        )
+
     def cropped(self, box: Box) -> "Scan":
         weight = None if self.weight is None else self.weight[:, :, *box].contiguous()
         values = self.values[:, :, *box].contiguous()
@@ -113,15 +154,18 @@ class Scan:
         return volume.flip(flipped).permute(*np.argsort(order).tolist()).contiguous()
 
     def _resized(self, shape: tuple[int, ...]) -> "Scan":
-        if shape == self.grid.shape:
-            return self.without_levels()
+        if shape not in self._levels:
+            self._levels[shape] = self.without_levels() if shape == self.grid.shape else self._resampled(shape)
+        return self._levels[shape]
+
+    def _resampled(self, shape: tuple[int, ...]) -> "Scan":
         resize = filters.resize(self.grid.shape, shape)
-        return Scan(
-            resize(self.values),
-            self.grid.resized(shape),
-            self.source,
-            None if self.weight is None else resize(self.weight),
-        )
+        if self.weight is None:
+            return Scan(resize(self.values), self.grid.resized(shape), self.source)
+        share = self.weight + _UNCOUNTED  # what is left out must not seep into its neighbours
+        total = resize(share)
+        values, weight = resize(self.values * share) / total, (total - _UNCOUNTED).clamp_(0, 1)
+        return Scan(values, self.grid.resized(shape), self.source, weight)
 
     def along(self, axes_mm: np.ndarray) -> "Scan":
         """The scan on a grid with other steps (the columns of `axes_mm`), large enough to hold it."""

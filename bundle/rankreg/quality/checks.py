@@ -14,12 +14,12 @@ import numpy as np
 from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.alignment import Alignment, AlignmentScorer
-from rankreg.registration.optimizers import Diffeomorphic
-from rankreg.registration.planning.rules import derive_plan
-from rankreg.registration.race import Race
-from rankreg.registration.solve import Solution, judged_spacing
-from rankreg.registration.solver import optimise
-from rankreg.registration.start import coarse_spacing
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.pipeline import Pipeline
+from rankreg.registration.placement import coarse_spacing
+from rankreg.registration.planning.rules import Rules
+from rankreg.registration.solution import Solution, scored_spacing
+from rankreg.registration.stages.initialization import Initialization, Selection
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
@@ -50,9 +50,9 @@ def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
 
 def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
     """Each part is clipped, so that none can outvote all the others."""
-    signed, spacing_mm = solution.same_contrast, judged_spacing(fixed.grid, moving.grid)
+    signed, spacing_mm = solution.same_contrast, scored_spacing(fixed.grid, moving.grid)
     starts, ends, coarse_result = _mirror_trials(fixed, moving, signed)
-    transform, fit = solution.transform, solution.fit(fixed, moving)
+    transform, fit = solution.transform, solution.alignment(fixed, moving)
     fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
     overlap = fit.overlap * max(fixed_size / moving_size, 1)
     is_deformable = solution.plan is not None and solution.plan.transform == "deformable"
@@ -79,19 +79,19 @@ def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list
 
     Last comes the transform that it reaches as it is.
     """
-    plan, spacing_mm = derive_plan(fixed, moving, same_contrast), judged_spacing(fixed.grid, moving.grid)
-    fixed, moving = (scan.at(coarse_spacing(fixed.grid, moving.grid) / 3) for scan in (fixed, moving))
-    mirrors = [
-        dataclasses.replace(
-            moving, values=moving.values.flip(dims), weight=None if moving.weight is None else moving.weight.flip(dims)
-        )
-        for dims in ([], *([2 + int(axis)] for axis in np.flatnonzero(moving.grid.spans)))
-    ]
-    races = [Race.run(fixed, mirror, plan, None) for mirror in mirrors]
-    found = optimise(fixed, mirrors, [race.winner for race in races], plan.deformable[1:3], Diffeomorphic)
-    starts = [max(fit.score(same_contrast) for fit in race.starts.fits) for race in races]
-    ends = [
-        AlignmentScorer(fixed, mirror, spacing_mm)([transform])[0]
-        for mirror, transform in zip(mirrors, found, strict=True)
-    ]
-    return starts, ends, found[0]
+    spacing_mm, coarse_mm = scored_spacing(fixed.grid, moving.grid), coarse_spacing(fixed.grid, moving.grid)
+    noise = math.hypot(fixed.noise, moving.noise) / math.sqrt(2)
+    first, *others = Rules(fixed.grid, moving.grid, noise).free(same_contrast)[:3]
+    fixed, moving = (scan.at(coarse_mm / 3) for scan in (fixed, moving))
+    starts, ends, results = [], [], []
+    for dims in ([], *([2 + int(axis)] for axis in np.flatnonzero(moving.grid.spans))):
+        weight = None if moving.weight is None else moving.weight.flip(dims)
+        mirror = dataclasses.replace(moving, values=moving.values.flip(dims), weight=weight)
+        pair = ScanGroup(fixed, (mirror,), (Transform.linear(fixed.source, mirror.source),))
+        begun = Pipeline(pair).then([Initialization(), Selection(coarse_mm, 3, same_contrast)])
+        at_start = AlignmentScorer(fixed, mirror, coarse_mm)(begun.group.transforms)
+        found = begun.then([first, Selection(coarse_mm / 2, 1, same_contrast), *others]).group.transform
+        starts.append(max(alignment.score(same_contrast) for alignment in at_start))
+        ends += AlignmentScorer(fixed, mirror, spacing_mm)([found])
+        results.append(found)
+    return starts, ends, results[0]

@@ -10,6 +10,7 @@ from torch import Tensor
 from rankreg.geometry.transform import Transform
 from rankreg.losses import LocalCorrelationLoss, MutualInformationLoss
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration.placement import coarse_spacing, plain_starts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +38,10 @@ class Alignment:
 class AlignmentScorer:
     """Measures transforms between two scans at one resolution."""
 
-    def __init__(self, fixed: Scan, moving: Scan, spacing_mm: float) -> None:
+    def __init__(self, fixed: Scan, moving: Scan, spacing_mm: float, equalised: bool = False) -> None:
         self.fixed, self.moving = fixed.at(spacing_mm), moving.at(spacing_mm)
+        if equalised:
+            self.fixed, self.moving = self.fixed.equalised, self.moving.equalised
         self.correlation = LocalCorrelationLoss().correlation(self.fixed.values[:, :1])
         z, y, x = (1 - ((2 * np.arange(side) + 1) / side - 1) ** 2 for side in self.fixed.grid.shape)
         weight = torch.from_numpy(z[:, None, None] * y[:, None] * x).to(fixed.values)
@@ -66,3 +69,10 @@ class AlignmentScorer:
         counts = warped[1:].prod(0) * self.weight > 0
         pair = (values[counts].view(1, 1, 1, -1) for values in (warped[0], self.fixed.values[0, 0]))
         return -float(MutualInformationLoss(bins=17, sigma_bins=0)(*pair)) if counts.any() else 0.0
+
+
+def plain_score(fixed: Scan, moving: Scan) -> float:
+    """How well two scans fit with no registration, as their headers place them or with matched centres."""
+    starts = [Transform.linear(fixed.source, moving.source, each) for each in plain_starts(fixed.source, moving.source)]
+    alignments = AlignmentScorer(fixed, moving, coarse_spacing(fixed.grid, moving.grid))(starts)
+    return max(alignment.score(signed=False) for alignment in alignments)

@@ -3,24 +3,27 @@
 import dataclasses
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.transform import Transform, translation
+from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
-from rankreg.ops.sampling import compose
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.optimizers import Anchored, Diffeomorphic
-from rankreg.registration.planning.rules import for_contrast, group_levels
-from rankreg.registration.race import Race
-from rankreg.registration.solve import Solution, Solver, sharing_a_plan
-from rankreg.registration.solver import optimise
-from rankreg.registration.stages.network import predict
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.pairwise import Solver
+from rankreg.registration.pipeline import Pipeline
+from rankreg.registration.plan import Plan
+from rankreg.registration.planning.rules import Rules, refinement
+from rankreg.registration.solution import Solution
+from rankreg.registration.stages.network import Network
+from rankreg.registration.stages.stage import Stage
+from rankreg.registration.stages.template import Centring, Template, mean_matrix, mean_scan
+from rankreg.registration.stages.unfolding import Unfolding
 
 _THUMBNAIL = 12
-_CENTRING_STEPS, _CENTRED_VOX = 6, 0.01
 
 
 def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Solution]]:
@@ -31,90 +34,87 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     """
     order = sorted(range(len(members)), key=lambda index: _fingerprint(members[index]))
     scans = [members[index] for index in order]
-    reference = scans[_most_typical(scans)]
-    races = [solver.race(reference, scan) for scan in scans]
-    grid, transforms = _common_space(scans, reference, races)
-    # The mean of different contrasts would look like none of them.
-    alike = [index for index, race in enumerate(races) if race.plan.same_contrast or scans[index] is reference]
+    by_typicality = _by_typicality(scans)
+    reference = scans[by_typicality[-1]]
+    same_subject = solver.choices.same_subject
+    if same_subject is None and solver.kind == "deformable" and solver.network is None:
+        same_subject = _need_no_free_field(reference, scans[by_typicality[0]], solver)
+    starts, measured = [], []
+    for scan in scans:
+        planner = solver.planner(reference, scan)
+        starts.append((planner.rigid() if same_subject else planner.first_level()).group.transform)
+        measured.append(dataclasses.replace(planner.measured, same_subject=bool(same_subject)))
+    unlike = tuple(n for n, each in enumerate(measured) if not each.same_contrast and scans[n] is not reference)
 
-    def template(spacing_mm: float = 0) -> Scan:
-        return mean_scan([scans[index] for index in alike], [transforms[index] for index in alike], grid, spacing_mm)
+    grid, transforms = _common_space(scans, reference, starts, solver.kind)
+    group = ScanGroup(Scan(reference.values, grid.reoriented(), grid), tuple(scans), tuple(transforms), solver.network)
+    rules = dataclasses.replace(planner.rules, fixed=group.fixed.grid, moving=group.fixed.grid)
+    rules = dataclasses.replace(rules, noise=float(np.median([scan.noise for scan in scans])))
+    done = Pipeline(group).then(_rounds(rules, solver, bool(same_subject), unlike))
 
+    solutions = []
+    for n, found in enumerate(done.group.transforms):
+        plan = Plan(solver.kind, measured[n].same_contrast, done.stages, bool(same_subject))
+        solutions.append(Solution(found, plan, measured[n], tuple(level[n] for level in done.history[:-1])))
+    alike = [n for n in range(len(scans)) if n not in unlike]
+    template = mean_scan([scans[n] for n in alike], [solutions[n].transform for n in alike], grid)
+    return template, [solutions[place] for place in np.argsort(order)]
+
+
+def _need_no_free_field(first: Scan, second: Scan, solver: Solver) -> bool:
+    """Whether the two least alike members are one patient's, with at most a smooth change between them."""
+    planner = solver.planner(first, second)
+    planner.choose_motion()
+    return planner.measured.motion != "free"
+
+
+def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int, ...]) -> list[Stage]:
+    """Each level runs against a fresh mean of the members, and the space is then moved to their middle again."""
+    same_contrast = not unlike
+    stages: list[Stage] = [Centring(solver.kind == "rigid")]
+    levels: Sequence[Any]
     if solver.network is not None:
-        transforms = predict(grid.reoriented(), scans, transforms, solver.network)
-    rule, rounds = Diffeomorphic if solver.network is None else Anchored, [transforms]
-    shared = races[scans.index(reference)].plan
-    for level in group_levels(shared, solver.labelled) if solver.refine else ():
-        mean, moved = template(level.spacing_mm), list(transforms)
-        for batch, plan in sharing_a_plan(races):
-            own = for_contrast(level, plan.same_contrast)
-            found = optimise(mean, [scans[n] for n in batch], [transforms[n] for n in batch], [own], rule)
-            for n, transform in zip(batch, found, strict=True):
-                moved[n] = transform
-        transforms = _centred(moved)
-        rounds.append(transforms)
-    solutions = [Solution(list(steps), race.plan) for *steps, race in zip(*rounds, races, strict=True)]
-    transforms = [solution.transform for solution in solutions]
-    return template(), [solutions[place] for place in np.argsort(order)]
-
-
-def mean_scan(scans: Sequence[Scan], transforms: Sequence[Transform], grid: Grid, spacing_mm: float = 0) -> Scan:
-    """The mean of the scans, each where it has voxels, on `grid` or on one that is fine enough for that level."""
-    upright = grid.reoriented()
-    target = upright.resized(np.minimum(upright.shape, upright.shape_at(spacing_mm / 2))) if spacing_mm else upright
-    total, count = scans[0].values.new_zeros(2, 1, 1, *target.shape)
-    for scan, transform in zip(scans, transforms, strict=True):
-        scan = scan if target.shape == upright.shape else scan.at(spacing_mm / 2)
-        source = scan.values if scan.weight is None else torch.cat([scan.values, scan.weight], 1)
-        warped = transform.resample(source, scan.grid, target)
-        weight = warped[:, 1:].prod(1, keepdim=True) + 1e-4  # where no member reaches, their borders carry on
-        total.addcmul_(warped[:, :1], weight)
-        count += weight
-    return Scan(total / count, target, grid)
+        stages.append(Network(common_space=True))
+        levels = refinement(rules.free(same_contrast), solver.labelled) if solver.refine else []
+    elif solver.kind != "deformable":
+        levels = rules.linear(solver.kind, same_contrast)
+    elif same_subject:
+        levels = rules.smooth(same_contrast, near=False)
+    else:
+        levels = rules.group_levels(same_contrast)
+    for level in levels:
+        stages += [Template(level.spacing_mm, unlike), level, stages[0]]
+    return [*stages, Unfolding()]
 
 
 def _fingerprint(scan: Scan) -> tuple[int, bytes]:
     return zlib.crc32(scan.values.cpu().numpy().data), scan.grid.affine.tobytes()
 
 
-def _most_typical(scans: Sequence[Scan]) -> int:
+def _by_typicality(scans: Sequence[Scan]) -> list[int]:
+    """The least typical first."""
     shape = tuple(_THUMBNAIL if spans else 1 for spans in scans[0].grid.spans)
     small = torch.cat([filters.resize(scan.grid.shape, shape)(scan.values) for scan in scans]).flatten(1)
     small = torch.nn.functional.normalize(small - small.mean(1, keepdim=True))
-    return int((small @ small.mean(0)).argmax())
+    return (small @ small.mean(0)).argsort(stable=True).tolist()
 
 
-def _common_space(scans: Sequence[Scan], reference: Scan, races: Sequence[Race]) -> tuple[Grid, list[Transform]]:
-    """The template's grid, and the race winners as maps from it, with no mean turn, stretch, shift or deformation."""
-    matrices = np.stack([race.winner.matrix for race in races])
-    left, stretches, right = np.linalg.svd(matrices[:, :3, :3])
-    turn_left, _, turn_right = np.linalg.svd((left @ right).mean(0))
-    turn = turn_left @ turn_right
-    mean = np.eye(4)
-    mean[:3, :3] = turn @ ((right.mT * stretches[:, None]) @ right).mean(0)
-    centre_mm = (matrices @ [*reference.grid.centre_mm, 1]).mean(0)[:3]
-    mean = translation(centre_mm) @ mean @ translation(-reference.grid.centre_mm)
+def _common_space(
+    scans: Sequence[Scan], reference: Scan, starts: Sequence[Transform], kind: str
+) -> tuple[Grid, list[Transform]]:
+    """The template's grid, and the starts as maps from it, with no mean turn, stretch or shift."""
+    matrices = np.stack([start.matrix for start in starts])
+    mean = mean_matrix(matrices, reference.grid.centre_mm, rigid=kind == "rigid")
     grid = reference.source
     if not all(scan.source.matches(grid) for scan in scans):
         spacing = np.median([scan.grid.spacing_mm for scan in scans], 0)
         sides = np.round(np.median([scan.grid.extent_mm for scan in scans], 0) / spacing)
-        axes = turn @ reference.grid.direction * spacing
+        turn = mean_matrix(matrices, reference.grid.centre_mm, rigid=True)
+        axes, centre_mm = turn[:3, :3] @ reference.grid.direction * spacing, turn[:3] @ [*reference.grid.centre_mm, 1]
         grid = Grid.centred(np.where(reference.grid.spans, sides, 1).astype(int), axes, centre_mm).like(grid)
-    nodes = races[scans.index(reference)].winner.field_grid
+    nodes = starts[scans.index(reference)].field_grid
     moved_nodes = Grid(nodes.shape, mean @ nodes.affine)
-    transforms = [
-        Transform(grid, scan.source, matrix, race.winner.field_on(nodes), moved_nodes)
-        for scan, race, matrix in zip(scans, races, matrices @ np.linalg.inv(mean), strict=True)
+    return grid, [
+        Transform(grid, scan.source, matrix, start.field_on(nodes), moved_nodes)
+        for scan, start, matrix in zip(scans, starts, matrices @ np.linalg.inv(mean), strict=True)
     ]
-    return grid, _centred(transforms)
-
-
-def _centred(transforms: Sequence[Transform]) -> list[Transform]:
-    """Deform the common space until the members' fields, which share a grid, sum to zero."""
-    fields = torch.cat([transform.field for transform in transforms])
-    for _ in range(_CENTRING_STEPS):
-        mean = fields.mean(0, keepdim=True)
-        if mean.abs().max() < _CENTRED_VOX:
-            break
-        fields = compose(fields, -mean)
-    return [dataclasses.replace(old, field=field) for old, field in zip(transforms, fields.split(1), strict=True)]

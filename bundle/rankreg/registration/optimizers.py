@@ -1,8 +1,8 @@
-"""Update rules: how the force on each voxel changes a batch of transforms, at one level of the pyramid."""
+"""Update rules: how the force on each voxel changes a batch of transforms, and how far they have come."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from rankreg.ops import filters
 from rankreg.ops.constants import voxel_indices
 from rankreg.ops.descent import adam_step
 from rankreg.ops.sampling import compose
-from rankreg.registration.plan import Level
 
 _LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force
 _STRAIN_RATE = 0.6
@@ -25,15 +24,22 @@ _WEAK_FORCE = 0.1  # of the level's root mean square force; weaker ones are not 
 _NO_FORCE = 0.05  # on the scale of correlation; without it, steps would rattle about an exact match
 
 
-class Update(Protocol):
-    matrices: Tensor  # (batch, 4, 4), in millimetres and float64
+class Schedule(NamedTuple):
+    spacing_mm: float
+    iterations: int
+    step_vox: float
 
-    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None: ...
+
+class Optimizer(Protocol):
+    matrices: Tensor  # (batch, 4, 4), in millimetres and float64
 
     def field(self) -> Tensor | None:
         """The deformation on the level's grid."""
 
     def step(self, force: Tensor, iteration: int) -> None: ...
+
+    def travelled_vox(self) -> float:
+        """How far the transform that moved most has come since this was last asked, as a root mean square."""
 
     def transforms(self) -> list[Transform]: ...
 
@@ -45,8 +51,9 @@ def _matrices_of(transforms: Sequence[Transform]) -> Tensor:
 class Rigid:
     """Follows the rigid motion that best fits the force, with momentum and a shrinking step."""
 
-    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
+    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Schedule) -> None:
         self.start, self.level, self.matrices = transforms, level, _matrices_of(transforms)
+        self.last_seen = self.matrices
         # Everything below is in millimetres along the grid's axes, from its centre.
         frame, place = Grid.centred((1, 1, 1), grid.direction, grid.centre_mm), self.matrices.new_tensor
         self.from_frame, self.to_frame, self.eye = place(frame.affine), place(frame.inverse), place(np.eye(4))
@@ -77,6 +84,10 @@ class Rigid:
         change = torch.linalg.solve_ex(self.eye - half, self.eye + half).result
         self.matrices = self.matrices @ (self.from_frame @ change @ self.to_frame)
 
+    def travelled_vox(self) -> float:
+        change, self.last_seen = (self.matrices - self.last_seen) @ self.from_frame, self.matrices
+        return float((change.square() * self.spread).sum((1, 2)).max().sqrt()) / self.level.spacing_mm
+
     def transforms(self) -> list[Transform]:
         matrices = self.matrices.cpu().numpy()
         return [dataclasses.replace(old, matrix=new) for old, new in zip(self.start, matrices, strict=True)]
@@ -95,15 +106,27 @@ class Diffeomorphic:
     The field is smooth, so it can live on a coarser grid than the images, at an eighth of the cost.
     """
 
-    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
-        self.start, self.level = transforms, level
+    def __init__(
+        self,
+        transforms: Sequence[Transform],
+        grid: Grid,
+        level: Schedule,
+        *,
+        field_spacing_vox: float,
+        force_sigma_vox: float,
+        field_sigma_vox: float,
+        anchored: bool,
+        least_force: float | None,
+    ) -> None:
+        self.start, self.level, self.least_force = transforms, level, least_force or _NO_FORCE
         self.matrices = _matrices_of(transforms)
-        self.nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(level.field_spacing_vox * level.spacing_mm)))
+        self.nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(field_spacing_vox * level.spacing_mm)))
         self.displacement = torch.cat([transform.field_on(self.nodes) for transform in transforms])
+        self.anchor, self.last_seen = self.displacement if anchored else None, self.displacement
         self.moments = self.displacement.new_zeros(len(transforms), 4, *self.nodes.shape)
         in_nodes = level.spacing_mm / self.nodes.spacing_mm  # one voxel of the level, along each axis
-        self.gather = filters.resize(grid.shape, self.nodes.shape, filters.rounded(level.force_sigma_vox * in_nodes))
-        self.smooth = filters.gaussian(self.nodes.shape, filters.rounded(level.field_sigma_vox * in_nodes))
+        self.gather = filters.resize(grid.shape, self.nodes.shape, filters.rounded(force_sigma_vox * in_nodes))
+        self.smooth = filters.gaussian(self.nodes.shape, filters.rounded(field_sigma_vox * in_nodes))
         self.spread = None if self.nodes.shape == grid.shape else filters.resize(self.nodes.shape, grid.shape)
         self.to_voxels = self.moments.new_tensor(self.nodes.spacing_mm / grid.spacing_mm).view(3, 1, 1, 1)
         self.gains = (level.spacing_mm / grid.spacing_mm).astype(np.float32)
@@ -115,26 +138,56 @@ class Diffeomorphic:
     def step(self, force: Tensor, iteration: int) -> None:
         force = self.gather(force)
         if iteration == 0:
-            self.floor = _WEAK_FORCE * force.square().mean((1, 2, 3, 4)).sqrt() + _NO_FORCE
+            self.floor = _WEAK_FORCE * force.square().mean((1, 2, 3, 4)).sqrt() + self.least_force
         first, second = 1 - _DECAYS[0] ** (iteration + 1), (1 - _DECAYS[1] ** (iteration + 1)) ** 0.5
         steps = self.steps * np.float32(second / first * _LAST_STEP ** (iteration / self.level.iterations))
         update = adam_step(force, self.moments, self.gains, steps, _DECAYS, self.floor, second)
         self.displacement = self.regularised(compose(self.displacement, update))
 
     def regularised(self, displacement: Tensor) -> Tensor:
-        return self.smooth(displacement)
+        if self.anchor is None:
+            return self.smooth(displacement)
+        return self.anchor + self.smooth(displacement - self.anchor)
+
+    def travelled_vox(self) -> float:
+        change, self.last_seen = self.displacement - self.last_seen, self.displacement
+        squares = change.square_().mean((2, 3, 4)).cpu().numpy()
+        return float(np.sqrt(squares @ self.nodes.spacing_mm**2).max() / self.level.spacing_mm)
 
     def transforms(self) -> list[Transform]:
         pairs = zip(self.start, self.displacement, strict=True)
         return [dataclasses.replace(old, field=field[None], field_grid=self.nodes) for old, field in pairs]
 
 
-class Anchored(Diffeomorphic):
-    """Smooths only the change since the level began, so that what a network has learnt is not smoothed away."""
+class StepGain:
+    """Lengthens Gauss-Newton steps that keep falling short, as they do on noisy scans, by the secant rule."""
 
-    def __init__(self, transforms: Sequence[Transform], grid: Grid, level: Level) -> None:
-        super().__init__(transforms, grid, level)
-        self.anchor = self.displacement
+    def __init__(self, most: float) -> None:
+        self.most = most
+        self.last: np.ndarray | None = None
+        self.gain = np.ones(1)
 
-    def regularised(self, displacement: Tensor) -> Tensor:
-        return self.anchor + self.smooth(displacement - self.anchor)
+    def __call__(self, steps: np.ndarray) -> np.ndarray:
+        """The factor for each of a batch of steps (batch, n)."""
+        if self.last is not None:
+            remaining = (steps * self.last).sum(1) / ((self.last**2).sum(1) + 1e-30)
+            self.gain = np.clip(self.gain / np.maximum(1 - remaining, 0.5), 1, self.most)
+        self.last = steps
+        return self.gain
+
+
+def conjugate_gradients(
+    system: Callable[[Tensor], Tensor], target: Tensor, start: Tensor, preconditioner: Tensor, steps: int
+) -> Tensor:
+    """Approach the x for which `system(x)` is `target`, for a linear, symmetric and positive system."""
+    solution, residual = start, target - system(start)
+    direction = preconditioner * residual
+    energy = (residual * direction).sum()
+    for _ in range(steps):
+        response = system(direction)
+        length = energy / ((direction * response).sum() + 1e-30)
+        solution, residual = solution.addcmul(direction, length), residual.addcmul(response, length, value=-1)
+        eased = preconditioner * residual
+        energy, before = (residual * eased).sum(), energy
+        direction = eased.addcmul_(direction, energy / (before + 1e-30))
+    return solution

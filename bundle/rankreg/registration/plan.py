@@ -1,90 +1,54 @@
-"""A plan: every setting of one registration, as plain data that a user can edit."""
+"""A plan: every setting of one registration, as a list of stages that a user can edit."""
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from rankreg import losses
-from rankreg.errors import InputError, is_number, unknown
-from rankreg.io.files import FilePath
+from rankreg.errors import InputError, unknown
+from rankreg.geometry.grid import Grid
+from rankreg.io.paths import FilePath
 from rankreg.io.tables import read_text
+from rankreg.registration.migration import from_format_1
+from rankreg.registration.planning.rules import refinement
+from rankreg.registration.stages.deformable import Deformable
+from rankreg.registration.stages.elastic import Elastic
+from rankreg.registration.stages.initialization import Initialization, Selection
+from rankreg.registration.stages.linear import Linear, LinearDescent
+from rankreg.registration.stages.missing import Inpainting, MissingTissue
+from rankreg.registration.stages.network import Network
+from rankreg.registration.stages.preparation import BiasCorrection, BlankMask
+from rankreg.registration.stages.stage import Stage
+from rankreg.registration.stages.template import Centring, Template
+from rankreg.registration.stages.unfolding import Unfolding
 
+FORMAT = 2
 KINDS = ("rigid", "affine", "deformable")
-MOST_ITERATIONS = 10_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Level:
-    """One level of the pyramid. Lengths in `_vox` are multiples of `spacing_mm`."""
-
-    spacing_mm: float
-    iterations: int
-    step_vox: float
-    metrics: Mapping[str, float]  # the weight of each similarity
-    signed: float = 0.0  # the share of local correlation that keeps its sign
-    radius_vox: float = 2.0  # of the correlation window
-    floor: float = 1e-3  # variance below this counts as flat
-    blur_vox: float = 0.0  # of both images
-    field_spacing_vox: float = 2.0
-    force_sigma_vox: float = 2.0
-    field_sigma_vox: float = 0.6
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.metrics, Mapping) or not self.metrics:
-            raise InputError('metrics must give weights by name, such as {"correlation": 1}')
-        for name in self.metrics.keys() - METRICS.keys():
-            raise unknown("metric", name, METRICS)
-        for name, value in (vars(self) | dict(self.metrics)).items():
-            low, high = _BOUNDS.get(name, (0, 100))
-            if name != "metrics" and not (is_number(value) and low <= value <= high):
-                raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
-        if self.iterations % 1:
-            raise InputError(f"iterations must be a whole number, not {self.iterations}")
-        object.__setattr__(self, "iterations", int(self.iterations))
-
-    def similarities(self, spacing_mm: list[float]) -> list[tuple[losses.Similarity, float]]:
-        """Each similarity and its weight, for scans whose own voxels have that size."""
-        return [(METRICS[name](self, spacing_mm), weight) for name, weight in self.metrics.items()]
-
-
-_BOUNDS = {
-    "spacing_mm": (1e-9, 1e9),
-    "iterations": (0, MOST_ITERATIONS),
-    "step_vox": (0, 2),
-    "signed": (0, 1),
-    "radius_vox": (0.5, 32),
-    "floor": (1e-6, 1),
-    "field_spacing_vox": (1, 32),
+STAGES: dict[str, type[Stage]] = {
+    "blank_mask": BlankMask,
+    "bias_correction": BiasCorrection,
+    "initialization": Initialization,
+    "selection": Selection,
+    "linear": Linear,
+    "linear_descent": LinearDescent,
+    "elastic": Elastic,
+    "deformable": Deformable,
+    "network": Network,
+    "template": Template,
+    "centring": Centring,
+    "missing_tissue": MissingTissue,
+    "inpainting": Inpainting,
+    "unfolding": Unfolding,
 }
-METRICS: dict[str, Callable[[Level, list[float]], losses.Similarity]] = {
-    "correlation": lambda level, _: losses.LocalCorrelationLoss(level.radius_vox, level.floor, level.signed),
-    "mind": lambda level, _: losses.MINDLoss(floor=level.floor),
-    "mi": lambda *_: losses.MutualInformationLoss(),
-    "mse": lambda *_: losses.MSELoss(),
-    "low_rank": lambda _, spacing_mm: losses.LowRankLoss(spacing=spacing_mm),
-}
+_NAMES = {stage: name for name, stage in STAGES.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Every start runs through the first level of the last stage; the best one then runs through the rest."""
-
-    transform: str  # one of KINDS
-    search: bool  # look for starts beyond the headers and the centres
-    same_contrast: bool  # starts are compared by signed correlation, not squared
-    linear: tuple[Level, ...]
-    deformable: tuple[Level, ...]
-    noise: float = 0.0  # as measured, over the intensity range; a record only
-
-    def __post_init__(self) -> None:
-        if self.transform not in KINDS:
-            raise unknown("transform", self.transform, KINDS)
-        for name in ("search", "same_contrast"):
-            if type(getattr(self, name)) is not bool:
-                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}")
-        if not (self.deformable if self.transform == "deformable" else self.linear):
-            raise InputError(f"a plan for a {self.transform} transform needs a level of that stage")
+    transform: str  # one of KINDS: the kind that was asked for
+    same_contrast: bool  # the result is scored by signed correlation, and not by its square
+    stages: tuple[Stage, ...]
+    same_subject: bool = False  # the linear part is then rigid, and any change of size counts as deformation
 
     @classmethod
     def read(cls, source: "Plan | Mapping[str, Any] | FilePath") -> "Plan":
@@ -93,26 +57,74 @@ class Plan:
             return source
         try:
             data = source if isinstance(source, Mapping) else json.loads(read_text(source))
-            settings = _fields(cls, data.get("plan", data) if isinstance(data, Mapping) else data)
-            for stage in ("linear", "deformable"):
-                if not isinstance(settings[stage], list | tuple):
-                    raise InputError(f"{stage} must be a list of levels")
-                settings[stage] = tuple(Level(**_fields(Level, level)) for level in settings[stage])
-            return cls(**settings)
+            return cls._of(data.get("plan", data) if isinstance(data, Mapping) else data)
         except (OSError, ValueError, RecursionError) as error:
             name = "plan" if isinstance(source, Mapping) else source
             raise InputError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
 
+    @classmethod
+    def _of(cls, data: Any) -> "Plan":
+        if not isinstance(data, Mapping):
+            raise InputError("a plan must be a JSON object")
+        settings = dict(from_format_1(data) if "linear" in data or "deformable" in data else data)
+        if (version := settings.pop("format", FORMAT)) != FORMAT:
+            raise InputError(f"this plan has format {version}; a newer rankreg wrote it")
+        _check_names(cls, settings, "a plan")
+        if settings["transform"] not in KINDS:
+            raise unknown("transform", settings["transform"], KINDS)
+        for name in ("same_contrast", "same_subject"):
+            if type(settings.get(name, False)) is not bool:
+                raise InputError(f"{name} must be true or false, not {settings[name]!r}")
+        if not isinstance(settings["stages"], list | tuple):
+            raise InputError("stages must be a list")
+        plan = cls(**settings | {"stages": tuple(map(_stage, settings["stages"]))})
+        if not any(stage.is_level for stage in plan.stages):
+            raise InputError("a plan needs a stage that moves the scan")
+        if plan.transform != "deformable" and any(isinstance(s, Elastic | Deformable | Network) for s in plan.stages):
+            raise InputError(f"a plan for a {plan.transform} transform cannot hold a stage that deforms")
+        return plan
+
     def as_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        stages = [{"stage": _NAMES[type(stage)]} | dataclasses.asdict(stage) for stage in self.stages]
+        findings = {"same_contrast": self.same_contrast, "same_subject": self.same_subject}
+        return {"format": FORMAT, "transform": self.transform, **findings, "stages": stages}
+
+    def with_network(self, labelled: bool) -> "Plan":
+        """A network takes the place of all that follows the choice of a start, but for the last free levels."""
+        levels = [stage for stage in self.stages if isinstance(stage, Deformable)]
+        if not levels:
+            raise InputError("this plan has no deformable stage to refine a network's field with")
+        selections = [place for place, stage in enumerate(self.stages) if isinstance(stage, Selection)]
+        start = self.stages[: max(selections, default=-1) + 1]
+        return dataclasses.replace(self, stages=(*start, Network(), *refinement(levels, labelled), Unfolding()))
+
+    def check_suits(self, fixed: Grid, moving: Grid) -> None:
+        """Refuse a plan that was made for a group or a much finer image, or has lost a digit."""
+        least = min(fixed.spacing_mm.min(), moving.spacing_mm.min()) / 2
+        for stage in self.stages:
+            if isinstance(stage, Template | Centring):
+                raise InputError("this is the plan of a group, and not of a pair")
+            if (spacing_mm := getattr(stage, "spacing_mm", least)) < least:
+                raise InputError(f"the plan has a level of {spacing_mm:g} mm, finer than half the images' voxels")
 
 
-def _fields(kind: Any, data: Any) -> dict[str, Any]:
-    if not isinstance(data, Mapping):
-        raise InputError(f"a {kind.__name__.lower()} must be a JSON object")
+def _stage(data: Any) -> Stage:
+    if not isinstance(data, Mapping) or not isinstance(data.get("stage"), str):
+        raise InputError('a stage must be a JSON object that names its kind, such as {"stage": "linear", ...}')
+    settings = dict(data)
+    if (name := settings.pop("stage")) not in STAGES:
+        raise unknown("stage", name, STAGES)
+    _check_names(STAGES[name], settings, f"a {name} stage")
+    stage = STAGES[name](**settings)
+    stage.check()
+    return stage
+
+
+def _check_names(kind: Any, settings: Mapping[str, Any], what: str) -> None:
     fields = {field.name: field for field in dataclasses.fields(kind)}
-    for name in data.keys() - fields.keys():
-        raise unknown("setting", name, fields)
-    if missing := [name for name, field in fields.items() if name not in data and field.default is dataclasses.MISSING]:
-        raise InputError(f"a {kind.__name__.lower()} needs {', '.join(missing)}")
-    return dict(data)
+    for name in settings:
+        if name not in fields:
+            raise unknown("setting", name, fields)
+    missing = [name for name, field in fields.items() if name not in settings and field.default is dataclasses.MISSING]
+    if missing:
+        raise InputError(f"{what} needs {', '.join(missing)}")

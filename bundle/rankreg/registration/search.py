@@ -1,4 +1,4 @@
-"""A global search for where one scan lies in the other: every shift, by FFT, for a few rotations."""
+"""A global search for where one scan lies in the other: every turn at a glance, then every shift by FFT."""
 
 import dataclasses
 
@@ -13,76 +13,101 @@ from rankreg.ops.descent import central_differences
 from rankreg.ops.sampling import sample
 from rankreg.preprocessing.normalisation import levelled
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration import rotations
+from rankreg.registration.placement import base_rotation, coarse_spacing, matched_axes
+from rankreg.registration.planning import constants
 
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
-_EDGE_WEIGHT, _DETAIL_SIGMA_VOX, _FLOOR = 0.7, 2.0, 1e-3
-_GOLDEN = (1 + 5**0.5) / 2
-_ICOSAHEDRON = [np.roll([0, a, b * _GOLDEN], turn) for a in (1, -1) for b in (1, -1) for turn in range(3)]
 
 
-def rotation(axis: np.ndarray, degrees: float) -> np.ndarray:
-    """The 4×4 rotation about an axis through the origin."""
-    x, y, z = axis / np.linalg.norm(axis)
-    cross, angle = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), np.radians(degrees)
-    matrix = np.eye(4)
-    matrix[:3, :3] += np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
-    return matrix
+def searched_starts(fixed: Scan, moving: Scan) -> list[np.ndarray]:
+    """The best rigid placements. Beside a large scan's fine levels a wide search costs little, so it gets more."""
+    spacing_mm = coarse_spacing(fixed.grid, moving.grid)
+    breadth = np.clip(fixed.grid.voxels / constants.VOXELS_A_TURN, *constants.FAR_TURNS)
+    near, far = _features(fixed, spacing_mm), _features(moving, spacing_mm)
+    usual = _usual_turns(fixed.grid, moving.grid)
+    starts = _best_placements(near, far, spacing_mm, usual, constants.NEAR_STARTS)
+    if fixed.grid.spans.all():
+        centres = [_centre_of_mass(scan.at(spacing_mm / 2)) for scan in (fixed, moving)]
+        promising = _promising_turns(near, far, centres, int(breadth))
+        starts += _best_placements(near, far, spacing_mm, promising, round(breadth * constants.FAR_STARTS_A_TURN))
+    return starts
 
 
-_TILTS = [rotation(axis, 24) for axis in _ICOSAHEDRON]  # any turn of up to 35° is within 20° of one, or of none
+def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
+    """Small turns about any axis, and larger ones in the plane of thick slices. A 2-D image may be turned any way."""
+    normal, turns = fixed.direction[:, fixed.slice_axis], [np.eye(4)[None]]
+    if not fixed.spans.all():
+        turns.append(rotations.about(normal, np.arange(15, 360, 15)))
+    else:
+        turns.append(rotations.tilts())
+        if fixed.spacing_mm.max() > 2 * fixed.spacing_mm.min():
+            turns.append(rotations.about(normal, np.outer((22, 45, 68, 90), (1, -1))))
+    # Slices are often planned on the anatomy, so matching the scans' own axes is a good guess too.
+    return np.concatenate([base_rotation(fixed, moving) @ np.concatenate(turns), matched_axes(fixed, moving)[None]])
 
 
-def rotations_to_try(grid: Grid) -> np.ndarray:
-    """Small turns about any axis. A stack of thick slices or a 2-D image may also be turned far in its own plane."""
-    flat = not grid.spans.all()
-    rotations = [np.eye(4), *([] if flat else _TILTS)]
-    if flat or grid.spacing_mm.max() > 2 * grid.spacing_mm.min():
-        normal = grid.direction[:, grid.slice_axis]
-        rotations += [rotation(normal, sign * degrees) for degrees in (22, 45, 68, 90) for sign in (1, -1)]
-    return np.stack(rotations)
+def _promising_turns(fixed: Scan, moving: Scan, centres_mm: list[np.ndarray], count: int) -> np.ndarray:
+    """Of all turns about the centres of mass, those under which a few points of the two scans agree best."""
+    side, turns = constants.GLANCE_SIDE, rotations.all_turns(constants.ALL_TURNS)
+    extent_mm = constants.GLANCE_SHARE * min(scan.grid.mean_of(scan.grid.extent_mm) for scan in (fixed, moving))
+    points = Grid.centred((side,) * 3, np.eye(3) * extent_mm / side, np.zeros(3))
+    target = _placed(fixed, points, translation(centres_mm[0]))
+    sources = _placed(moving, points, translation(centres_mm[1]) @ turns)
+    shading, edges = (sources * target).sum((2, 3, 4)).unbind(1)
+    return turns[_agreement(shading, edges).argsort(descending=True, stable=True)[:count].tolist()]
 
 
-def best_placements(
-    fixed: Scan, moving: Scan, spacing_mm: float, rotations: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each rotation (n, 4, 4), the rigid map with the best shift, and its score. Scans are at half that spacing."""
+def _best_placements(fixed: Scan, moving: Scan, spacing_mm: float, turns: np.ndarray, count: int) -> list[np.ndarray]:
+    """Each turn gets its best shift. The best `count` of these, and then the best by edges alone."""
     steps = fixed.grid.direction * spacing_mm
     near = Grid.centred(fixed.grid.shape_at(spacing_mm), steps, fixed.grid.centre_mm)
-    extent = abs(fixed.grid.direction.T @ rotations[0, :3, :3].T @ moving.grid.direction) @ moving.grid.extent_mm
-    far = Grid.centred(
-        np.where(near.spans, np.maximum(np.round(extent / spacing_mm), 2), 1).astype(int), steps, np.zeros(3)
-    )
-    to_moving = translation(moving.grid.centre_mm) @ rotations
-    target = _features(fixed, spacing_mm, near, np.eye(4))
-    sources = _features(moving, spacing_mm, far, to_moving)
+    extent = abs(fixed.grid.direction.T @ turns[0, :3, :3].T @ moving.grid.direction) @ moving.grid.extent_mm
+    far = Grid.centred(np.where(near.spans, np.maximum(np.round(extent / spacing_mm), 2), 1), steps, np.zeros(3))
+    to_moving = translation(moving.grid.centre_mm) @ turns
+    target, sources = _placed(fixed, near, np.eye(4)), _placed(moving, far, to_moving)
 
     # Full padding would cost four times as much. With less, large shifts wrap round, which only adds noise.
     needed = np.maximum(near.shape, far.shape) + np.minimum(near.shape, far.shape) // 4
     size = _FAST_FFT_SIZES[np.searchsorted(_FAST_FFT_SIZES, needed)].tolist()
     spectra = torch.fft.rfftn(sources, size).mul_(torch.fft.rfftn(target, size).conj())
     shading, edges = torch.fft.irfftn(spectra, size).flatten(2).unbind(1)
-    # Edges agree in any contrast. Shading agrees in one contrast, and may be reversed in another.
-    scores = (torch.maximum(shading, -0.5 * shading) + _EDGE_WEIGHT * edges).cpu().numpy()
-    # The last placement is the best by edges alone, for contrasts whose shading misleads.
-    turns, peaks = np.arange(len(rotations)), scores.argmax(1)
-    edge_turn, edge_peak = divmod(int(edges.cpu().numpy().argmax()), edges.shape[1])
-    turns, peaks = np.append(turns, edge_turn), np.transpose(np.unravel_index(np.append(peaks, edge_peak), size))
-    centred = np.subtract(far.shape, near.shape) / 2
-    shifts = peaks - np.round((peaks - centred) / size) * size
-    placements = to_moving[turns] @ far.affine @ np.stack([translation(shift) for shift in shifts]) @ near.inverse
-    return placements, scores.max(1)
+    scores = _agreement(shading, edges).cpu().numpy()
+    best = scores.max(1)
+    chosen = np.argsort(-best, kind="stable")[: min(count, np.sum(best >= constants.WORTH_SEARCHING * best.max()))]
+    edge_turn, edge_peak = divmod(int(edges.cpu().numpy().argmax()), edges.shape[1])  # where shading misleads
+    chosen, peaks = np.append(chosen, edge_turn), np.append(scores[chosen].argmax(1), edge_peak)
+    shifts = np.transpose(np.unravel_index(peaks, size))
+    shifts = shifts - np.round((shifts - np.subtract(far.shape, near.shape) / 2) / size) * size
+    return list(to_moving[chosen] @ far.affine @ np.stack([translation(shift) for shift in shifts]) @ near.inverse)
 
 
-def _features(scan: Scan, spacing_mm: float, grid: Grid, to_scan: np.ndarray) -> Tensor:
-    """Shading and edge strength, each less its local mean and over its local spread; zero outside the scan."""
+def _agreement(shading: Tensor, edges: Tensor) -> Tensor:
+    """Edges agree in any contrast. Shading agrees in one contrast, and may be reversed in another."""
+    return torch.maximum(shading, -0.5 * shading) + constants.SEARCH_EDGE_WEIGHT * edges
+
+
+def _features(scan: Scan, spacing_mm: float) -> Scan:
+    """Shading and edge strength, each less its local mean and over its local spread."""
+    scan = scan.at(spacing_mm / 2)
     image = scan.values[:, :1]
     per_mm = image.new_tensor(spacing_mm / scan.grid.spacing_mm).view(3, 1, 1, 1)
     edges = (central_differences(image) * per_mm).square().sum(2).sqrt()
     coarse = dataclasses.replace(scan, values=torch.cat([image, edges], 1)).at(spacing_mm)
-    detail = levelled(coarse.values, filters.rounded(_DETAIL_SIGMA_VOX * spacing_mm / coarse.grid.spacing_mm), _FLOOR)
-    if coarse.weight is not None:
-        detail = detail * coarse.weight
-    placed = sample(
-        detail, None, as_batch(coarse.grid.inverse @ to_scan @ grid.affine, image), grid.shape, coverage=True
-    )
+    sigma_vox = filters.rounded(constants.SEARCH_DETAIL_SIGMA_VOX * spacing_mm / coarse.grid.spacing_mm)
+    detail = levelled(coarse.values, sigma_vox, constants.SEARCH_FLOOR)
+    return dataclasses.replace(coarse, values=detail if coarse.weight is None else detail * coarse.weight)
+
+
+def _placed(features: Scan, grid: Grid, to_scan: np.ndarray) -> Tensor:
+    """The features on a grid, under each of some matrices; zero outside the scan."""
+    matrices = as_batch(features.grid.inverse @ to_scan @ grid.affine, features.values)
+    placed = sample(features.values, None, matrices, grid.shape, coverage=True)
     return placed[:, :2] * placed[:, 2:]
+
+
+def _centre_of_mass(scan: Scan) -> np.ndarray:
+    """Of the body's outline and not of its brightness, so that any two contrasts agree on it."""
+    body = scan.foreground[0, 0].cpu().numpy() + 1e-6
+    index = [np.arange(side) @ body.sum(tuple({0, 1, 2} - {axis})) / body.sum() for axis, side in enumerate(body.shape)]
+    return scan.grid.affine[:3] @ [*index, 1]

@@ -1,55 +1,102 @@
-"""The one optimisation loop: coarse to fine, with the update rule as its only varying part."""
+"""Gradient descent at one level: the objective, and the loop that any optimizer runs in."""
 
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rankreg import losses
+from rankreg.errors import InputError, unknown
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.ops.descent import force
 from rankreg.ops.sampling import sample
-from rankreg.preprocessing.scan import Scan
-from rankreg.registration.optimizers import Update
-from rankreg.registration.plan import Level
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.optimizers import Optimizer, Schedule
+from rankreg.registration.planning import constants
+from rankreg.registration.stages.stage import Stage, check_number
 
 _ALIKE = 0.3  # how far two grids' steps may differ, in voxels
 _BATCH_VOXELS = {"cpu": 3e5, "gpu": 3e7}  # on a CPU a batch pays only while it fits the cache
 
 
-def optimise(
-    fixed: Scan,
-    moving: Scan | Sequence[Scan],
-    transforms: Sequence[Transform],
-    levels: Sequence[Level],
-    rule: type[Update],
-) -> list[Transform]:
-    """Improve each of `transforms`, which lead to one moving scan or each to its own.
+@dataclasses.dataclass(frozen=True)
+class Descent(Stage):
+    """A stage that follows the force of a blend of similarities."""
 
-    They are solved together, in batches, so several small problems cost little more than one.
-    """
-    scans = [moving] * len(transforms) if isinstance(moving, Scan) else moving
-    for level in levels if transforms else ():
-        voxels = max(scan.at(level.spacing_mm).grid.voxels for scan in (fixed, *scans))
-        size = max(int(_BATCH_VOXELS["cpu" if fixed.values.is_cpu else "gpu"] / voxels), 1)
-        batches, transforms = [(scans[n : n + size], transforms[n : n + size]) for n in range(0, len(scans), size)], []
-        for members, starts in batches:
-            objective = Objective(fixed, members, starts, level)
-            update = rule(starts, objective.grid, level)
-            for iteration in range(level.iterations):
-                update.step(objective.force(update), iteration)
-            transforms += update.transforms()
-    return list(transforms)
+    is_level = True
+    spacing_mm: float
+    iterations: int  # at most
+    step_vox: float
+    metrics: Mapping[str, float]  # the weight of each similarity
+    signed: float = 0.0  # the share of local correlation that keeps its sign
+    radius_vox: float = 2.0  # of the correlation window
+    floor: float = 1e-3  # variance below this counts as flat
+    blur_vox: float = 0.0  # of both images
+    tolerance_vox: float = 0.0  # the level has converged when its steps add up to less than this each
+
+    def check(self) -> None:
+        super().check()
+        if not isinstance(self.metrics, Mapping) or not self.metrics:
+            raise InputError('metrics must give weights by name, such as {"correlation": 1}')
+        for name, weight in self.metrics.items():
+            if name not in METRICS:
+                raise unknown("metric", name, METRICS)
+            check_number(name, weight)
+
+    def descend(self, group: ScanGroup, rule: Callable[[Sequence[Transform], Grid, Schedule], Optimizer]) -> ScanGroup:
+        """Members are solved together, in batches, so several small problems cost little more than one."""
+        voxels = max(scan.at(self.spacing_mm).grid.voxels for scan in (group.fixed, *group.members))
+        size = max(int(_BATCH_VOXELS["cpu" if group.fixed.values.is_cpu else "gpu"] / voxels), 1)
+        found = []
+        for first in range(0, len(group.members), size):
+            part = slice(first, first + size)
+            batch = dataclasses.replace(group, members=group.members[part], transforms=group.transforms[part])
+            objective = Objective(batch, self)
+            optimizer = rule(
+                batch.transforms, objective.grid, Schedule(self.spacing_mm, self.iterations, self.step_vox)
+            )
+            for iteration in range(self.iterations):
+                optimizer.step(objective.force(optimizer), iteration)
+                if self._has_converged(optimizer, iteration + 1):
+                    break
+            found += optimizer.transforms()
+        return group.with_transforms(found)
+
+    def _has_converged(self, optimizer: Optimizer, steps: int) -> bool:
+        """Steps keep their length at the optimum, but then cancel. So several are looked at together."""
+        if not self.tolerance_vox or steps % constants.CHECK_EVERY or steps == self.iterations:
+            return False
+        return optimizer.travelled_vox() < self.tolerance_vox * constants.CHECK_EVERY
+
+
+def _own(level: Descent, group: ScanGroup) -> losses.Similarity:
+    if group.guidance.similarity is None:
+        raise InputError("the plan was made with a metric of your own; pass that function again")
+    return group.guidance.similarity
+
+
+METRICS: dict[str, Callable[[Descent, ScanGroup], losses.Similarity]] = {
+    "correlation": lambda level, _: losses.LocalCorrelationLoss(level.radius_vox, level.floor, level.signed),
+    "mind": lambda level, _: losses.MINDLoss(floor=level.floor),
+    "mi": lambda *_: losses.MutualInformationLoss(),
+    "mse": lambda *_: losses.MSELoss(),
+    "low_rank": lambda _, group: losses.LowRankLoss(spacing=group.fixed.grid.spacing_mm.tolist()),
+    "own": _own,
+}
 
 
 class Objective:
     """The weighted similarities of one level, with all that depends on one image alone done once."""
 
-    def __init__(self, fixed: Scan, members: Sequence[Scan], starts: Sequence[Transform], level: Level) -> None:
-        terms = level.similarities(fixed.grid.spacing_mm.tolist())
-        fixed = fixed.at(level.spacing_mm, level.blur_vox)
+    def __init__(self, group: ScanGroup, level: Descent) -> None:
+        members, starts, self.guidance = group.members, group.transforms, group.guidance
+        terms = [(METRICS[name](level, group), weight) for name, weight in level.metrics.items()]
+        fixed = group.fixed.at(level.spacing_mm, level.blur_vox)
         scans = []
         for member, start in zip(members if len(set(members)) > 1 else members[:1], starts, strict=False):
             scan, axes_mm = (
@@ -72,19 +119,19 @@ class Objective:
         self.from_fixed, self.to_moving = torch.from_numpy(frames).to(self.source.device).tensor_split([1])
         self.matrices: Tensor | None = None
 
-    def force(self, update: Update) -> Tensor:
-        if update.matrices is not self.matrices:
-            self.matrices = update.matrices
+    def force(self, optimizer: Optimizer) -> Tensor:
+        if optimizer.matrices is not self.matrices:
+            self.matrices = optimizer.matrices
             self.in_voxels = (self.to_moving @ self.matrices @ self.from_fixed).float()
-        warped = sample(self.source, update.field(), self.in_voxels, self.grid.shape, coverage=True)
+        field = optimizer.field()
+        warped = sample(self.source, field, self.in_voxels, self.grid.shape, coverage=True)
         if self.masked:
             warped[:, -1] *= warped[:, -2]
         if self.weight is not None:
             warped[:, -1:] *= self.weight
         counts = warped[:, -1:]
-        return force(
-            [slope(warped[:, part], counts) for slope, part in zip(self.ascents, self.parts, strict=True)], warped
-        )
+        slopes = [slope(warped[:, part], counts) for slope, part in zip(self.ascents, self.parts, strict=True)]
+        return self.guidance.add_forces(force(slopes, warped), self.grid, optimizer.matrices, field)
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:

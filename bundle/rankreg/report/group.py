@@ -7,8 +7,8 @@ import numpy as np
 
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.groupwise import mean_scan
-from rankreg.registration.solve import Solution
+from rankreg.registration.solution import Solution
+from rankreg.registration.stages.template import mean_scan
 from rankreg.report.page import chart, page, table
 from rankreg.report.planes import grey, planes_of
 from rankreg.report.registration import COLUMNS, LEGEND, comparison

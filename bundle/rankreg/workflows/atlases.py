@@ -11,7 +11,7 @@ from rankreg.errors import InputError
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.folders import Case, case_name, list_cases
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.start import Starts
+from rankreg.registration.alignment import plain_score
 from rankreg.workflows.inputs import check_alike, check_labels_lie_on
 from rankreg.workflows.record import IN_MEMORY, paths_of
 
@@ -70,8 +70,7 @@ def choose_atlases(
         if image.grid.matches(target.grid) and image.values.allclose(target.values, 0, 0, equal_nan=True):
             scores[index] = -1
         elif len(sources) > count:
-            fits = Starts.find(scan, Scan.of([image], device=scan.values.device), None, search=False).fits
-            scores[index] = max(fit.score(signed=False) for fit in fits)
+            scores[index] = plain_score(scan, Scan.of([image], device=scan.values.device))
         else:
             scores[index] = 0
         if len(images) > count:

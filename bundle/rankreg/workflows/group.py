@@ -11,22 +11,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from rankreg.devices import choose_device
+from rankreg.devices import choose_device, full_precision
 from rankreg.errors import InputError
 from rankreg.geometry.image import Image
 from rankreg.geometry.intensity import useful_range
+from rankreg.geometry.stack import Stack
 from rankreg.geometry.transform import Transform
-from rankreg.io.files import FilePath, name_of, read_series
 from rankreg.io.folders import case_name, holds_cases, list_cases
-from rankreg.io.output import check_output, staged_output
+from rankreg.io.output import claimed_output, staged_output
+from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
 from rankreg.registration.groupwise import solve_group
-from rankreg.registration.solve import Solution
+from rankreg.registration.planning.planner import Choices
+from rankreg.registration.solution import Solution
 from rankreg.report.group import group_page
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
-from rankreg.workflows.record import model_input, paths_of, provenance, write_record
+from rankreg.workflows.record import checked, model_input, paths_of, provenance, write_result
 
 OUTPUTS = ("template.nii.gz", "fields", "inverse_fields", "warped", "report.html", "result.json")
 
@@ -52,23 +54,32 @@ class Group:
     @functools.cached_property
     def doubts(self) -> list[str]:
         """Which members probably failed, and why."""
+        return checked(self._doubts)
+
+    @full_precision()
+    def _doubts(self) -> list[str]:
         members = zip(self.members, self.scans[1:], self.solutions, strict=True)
         return [f"{name}: {why}" for name, scan, found in members for why in doubts_about(self.scans[0], scan, found)]
 
+    @full_precision()
     def summary(self) -> dict[str, Any]:
         """What result.json holds."""
         members = {}
         for name, scan, solution in zip(self.members, self.scans[1:], self.solutions, strict=True):
             members[name] = {
                 "correlation_by_round": [
-                    round(fit.correlation(solution.same_contrast), 4) for fit in solution.fits(self.scans[0], scan)
+                    round(fit.correlation(solution.same_contrast), 4)
+                    for fit in solution.alignments(self.scans[0], scan)
                 ],
                 "jacobian": jacobian_statistics(jacobian_determinant(solution.transform)),
                 "missing_voxels": scan.missing,
-                "plan": solution.plan and solution.plan.as_dict(),
+                **(solution.measurements.as_dict() if solution.measurements else {}),
             }
-        return provenance(self.inputs, self.seconds, self.doubts) | {"notes": self.notes, "members": members}
+        plan = self.solutions[0].plan
+        found = {"notes": self.notes, "members": members, "plan": plan and plan.as_dict()}
+        return provenance(self.inputs, self.seconds, self.doubts) | found
 
+    @full_precision()
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Write all that `rankreg group` writes."""
         with staged_output(folder, OUTPUTS, overwrite, self.inputs["images"]) as scratch:
@@ -77,22 +88,32 @@ class Group:
                 transform.save(scratch / "fields" / f"{name}.nii.gz")
                 transform.inverse().save(scratch / "inverse_fields" / f"{name}.nii.gz")
                 transform.warp(image).save(scratch / "warped" / f"{name}.nii.gz")
-            summary = self.summary()
-            write_record(scratch, summary, group_page(self.scans[0], self.scans[1:], self.solutions, summary))
+            draw = functools.partial(group_page, self.scans[0], self.scans[1:], self.solutions)
+            write_result(scratch, self.inputs, self.seconds, self.summary, draw)
 
 
 @torch.no_grad()
+@full_precision()
 def register_group(
-    images: Any, model: Model = None, *, refine: bool = True, preset: str | None = None, device: str | None = None
+    images: Any,
+    model: Model = None,
+    *,
+    refine: bool = True,
+    transform: str | None = None,
+    subjects: str | None = None,
+    preset: str | None = None,
+    device: str | None = None,
 ) -> Group:
     """Align images to a template that has their mean position, size, shape and brightness.
 
     Args:
         images: a list of paths, or of nibabel, SimpleITK or MONAI images; a folder of scans; or one 4-D series.
-        model, refine, preset, device: as for `register`. The default preset is "smooth".
+        model, refine, transform, subjects, preset, device: as for `register`. The default preset is "smooth".
     """
     began, place = time.perf_counter(), choose_device(device or "cpu")
-    solver = solver_for(model, refine, place, preset=preset or "smooth")
+    solver = solver_for(
+        model, refine, place, usual=Choices(preset="smooth"), transform=transform, subjects=subjects, preset=preset
+    )
     sources = _sources(images)
     members = _members(sources)
     check_alike(list(members.values()))
@@ -109,9 +130,9 @@ def register_group(
 
 
 def group_to_folder(images: Any, out: FilePath, *, overwrite: bool = False, **options: Any) -> Group:
-    check_output(out, OUTPUTS, overwrite, _sources(images))
-    group = register_group(images, **options)
-    group.save(out, overwrite=overwrite)
+    with claimed_output(out, OUTPUTS, overwrite, _sources(images)):
+        group = register_group(images, **options)
+        group.save(out, overwrite=overwrite)
     return group
 
 
@@ -127,11 +148,8 @@ def _sources(images: Any) -> list[Any]:
 
 def _members(sources: Sequence[Any]) -> dict[str, Image]:
     if len(sources) == 1 and not isinstance(sources[0], Image):
-        name = name_of(sources[0], "series")
-        members = {
-            f"{case_name(name)}_{n:03d}": Image.of(volume, f"{name}, volume {n}")
-            for n, volume in enumerate(read_series(sources[0]))
-        }
+        series = Stack.read_series(sources[0])
+        members = {f"{case_name(series.name)}_{n:03d}": frame for n, frame in enumerate(series.frames)}
     else:
         members = {name: Image.read(source, name) for name, source in zip(_names(sources), sources, strict=True)}
     if len(members) < 2:

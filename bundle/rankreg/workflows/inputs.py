@@ -1,40 +1,78 @@
 """Checks and preparation that the workflows share."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from rankreg.errors import InputError
+from rankreg.errors import InputError, unknown
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
-from rankreg.io.files import FilePath
+from rankreg.io.paths import FilePath
 from rankreg.io.points import Points
+from rankreg.losses.guidance import Guidance, OwnSimilarity
 from rankreg.networks import RegistrationNet
 from rankreg.networks.checkpoint import load_network
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.plan import Plan
-from rankreg.registration.planning.rules import check_choices
-from rankreg.registration.solve import Solver
+from rankreg.registration.pairwise import Solver
+from rankreg.registration.plan import KINDS, Plan
+from rankreg.registration.planning.constants import PRESETS
+from rankreg.registration.planning.planner import Choices
+from rankreg.registration.solver import METRICS
+from rankreg.registration.stages.network import Network
 
 Model = FilePath | RegistrationNet | None
 _log = logging.getLogger("rankreg")
+_SAME = {"same": True, "different": False}
+_CHOICES = {
+    "transform": list(KINDS),
+    "preset": list(PRESETS),
+    "metric": [name for name in METRICS if name != "own"],
+    "subjects": list(_SAME),
+    "contrast": list(_SAME),
+}
 
 
-def solver_for(model: Model, refine: bool, device: torch.device, plan: Any = None, **named: str | None) -> Solver:
-    """The solver that a user's options ask for, once they are known to agree with each other."""
-    choices = {name: value for name, value in named.items() if value is not None}
-    if plan is not None and choices:
-        raise InputError(f"a plan already settles the {' and '.join(choices)}; edit the plan instead")
-    check_choices(**choices)
+def solver_for(
+    model: Model, refine: bool, device: torch.device, plan: Any = None, usual: Choices = Choices(), **named: Any
+) -> Solver:
+    """The solver that a user's options ask for, once they are known to agree with each other.
+
+    `usual` holds a command's own defaults.
+    """
+    given = {name: value for name, value in named.items() if value is not None}
+    own_metric = given.pop("metric") if callable(given.get("metric")) else None
+    if plan is not None and given:
+        raise InputError(f"a plan already settles the {' and '.join(given)}; edit the plan instead")
+    for name, value in given.items():
+        if value not in _CHOICES[name]:
+            raise unknown(name, value, _CHOICES[name])
+    choices = Choices(
+        given.get("transform", "deformable"),
+        given.get("preset", usual.preset),
+        "own" if own_metric else given.get("metric"),
+        _SAME.get(given.get("subjects", ""), usual.same_subject),
+        _SAME.get(given.get("contrast", "")),
+    )
     if model is None and not refine:
         raise InputError("with no model and no refinement there is nothing to do")
+    if not refine and (ignored := [*given, *["plan"] * (plan is not None), *["metric"] * bool(own_metric)]):
+        raise InputError(f"the network alone has no use for the {ignored[0]}; let it be refined")
     network = model if model is None or isinstance(model, RegistrationNet) else load_network(model, device)
-    solver = Solver(network, refine, None if plan is None else Plan.read(plan), choices)
+    solver = Solver(
+        network,
+        refine,
+        None if plan is None else Plan.read(plan),
+        choices,
+        Guidance(own_metric and OwnSimilarity(own_metric)),
+    )
     if network is not None and solver.kind != "deformable":
         raise InputError(f"a model gives a deformable transform, not a {solver.kind} one")
+    if network is not None and solver.plan and not any(isinstance(stage, Network) for stage in solver.plan.stages):
+        solver = dataclasses.replace(solver, plan=solver.plan.with_network(solver.labelled))
     return solver
 
 

@@ -2,26 +2,31 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from rankreg.devices import full_precision
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, Warpable
-from rankreg.io.files import FilePath
 from rankreg.io.output import staged_output
+from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
 from rankreg.registration.alignment import Alignment
+from rankreg.registration.decomposition import halves, with_linear_part
 from rankreg.registration.plan import Plan
-from rankreg.registration.solve import Solution
+from rankreg.registration.planning.measurements import Measurements
+from rankreg.registration.solution import Solution
 from rankreg.report.page import Html, chart, page
 from rankreg.report.registration import LEGEND, registration_pictures
+from rankreg.workflows import exchange
 from rankreg.workflows.inputs import check_labels_lie_on
-from rankreg.workflows.record import paths_of, provenance, write_record
+from rankreg.workflows.record import checked, paths_of, provenance, write_result
 
 OUTPUTS = (
     "warped.nii.gz",
@@ -29,6 +34,9 @@ OUTPUTS = (
     "field.nii.gz",
     "inverse_field.nii.gz",
     "linear.tfm",
+    "log_jacobian.nii.gz",
+    *(f"halfway_{role}{part}.nii.gz" for role in ("fixed", "moving") for part in ("", "_field")),
+    *exchange.OUTPUTS,
     "report.html",
     "result.json",
 )
@@ -53,9 +61,37 @@ class Registration:
         return self.solution.plan
 
     @property
+    def measurements(self) -> Measurements | None:
+        """What was found out about the pair; None if a plan was given, or a network worked alone."""
+        return self.solution.measurements
+
+    @property
     def warped(self) -> Image:
         """The moving image on the fixed grid, in its own units."""
         return self.transform.warp(self.moving)
+
+    @property
+    def linear(self) -> Transform:
+        """The best linear fit to the map within the body: rigid for one patient, and affine for two people."""
+        return Transform.linear(self.fixed.grid, self.moving.grid, self._decomposed.matrix)
+
+    @property
+    def log_jacobian(self) -> Image:
+        """The logarithm of the local change of volume, without that of `linear`; above 0 where the moving scan's is larger."""
+        nodes, grid = self.transform.field_grid, self.fixed.grid
+        ratio = self._jacobian / float(np.linalg.det(self._decomposed.matrix))
+        values = Transform.linear(grid, grid).resample(ratio.clamp_min(1e-6).log()[None, None], nodes, grid)
+        return Image(values[0, 0], grid, "log Jacobian")
+
+    @property
+    def halfway(self) -> tuple[Transform, Transform]:
+        """The maps from the scans' mid-space to the fixed scan, and to the moving one."""
+        return halves(self._decomposed)
+
+    @functools.cached_property
+    @full_precision()
+    def _decomposed(self) -> Transform:
+        return with_linear_part(self.transform, self.scans[0], rigid=self.plan is not None and self.plan.same_subject)
 
     def warp(self, moving: Warpable, grid: Grid | None = None) -> Warpable:
         """Any image or label map of the moving space, on the fixed grid or on another grid in the fixed space."""
@@ -64,16 +100,18 @@ class Registration:
     @property
     def correlation(self) -> float:
         """The mean local correlation after registration; across contrasts, its root mean square."""
-        return self._fits[-1].correlation(self.solution.same_contrast)
+        return self._alignments[-1].correlation(self.solution.same_contrast)
 
     @functools.cached_property
+    @full_precision()
     def doubts(self) -> list[str]:
         """Why this registration probably failed; empty if there is no sign that it did."""
-        return doubts_about(*self.scans, self.solution)
+        return checked(lambda: doubts_about(*self.scans, self.solution))
 
     @functools.cached_property
-    def _fits(self) -> list[Alignment]:
-        return self.solution.fits(*self.scans)
+    @full_precision()
+    def _alignments(self) -> list[Alignment]:
+        return self.solution.alignments(*self.scans)
 
     @functools.cached_property
     def _jacobian(self) -> Tensor:
@@ -84,20 +122,37 @@ class Registration:
         return self._summary(self.inputs)
 
     def _summary(self, inputs: Mapping[str, list[str]]) -> dict[str, Any]:
-        progress = [round(fit.correlation(self.solution.same_contrast), 4) for fit in self._fits]
+        progress = [round(fit.correlation(self.solution.same_contrast), 4) for fit in self._alignments]
         return provenance(inputs, self.seconds, self.doubts) | {
+            **self._findings(),
             "correlation": {"before": progress[0], "after": progress[-1], "by_level": progress},
-            "overlap": round(self._fits[-1].overlap, 4),
+            "overlap": round(self._alignments[-1].overlap, 4),
             "jacobian": jacobian_statistics(self._jacobian),
             "missing_voxels": {"fixed": self.scans[0].missing, "moving": self.scans[1].missing},
             "notes": self.notes,
             "plan": self.plan and self.plan.as_dict(),
         }
 
+    def _findings(self) -> dict[str, Any]:
+        if self.measurements is not None:
+            return self.measurements.as_dict()
+        if self.plan is None:
+            return {"subjects": None, "contrast": None, "measurements": None}
+        return Measurements(0, self.plan.same_contrast, self.plan.same_subject).as_dict() | {"measurements": None}
+
     def pictures(self, warped_labels: LabelMap | None = None) -> Html:
         return registration_pictures(*self.scans, self.solution.before, self.transform, self._jacobian, warped_labels)
 
-    def save(self, folder: FilePath, moving_labels: Any = None, *, overwrite: bool = False) -> None:
+    @full_precision()
+    def save(
+        self,
+        folder: FilePath,
+        moving_labels: Any = None,
+        *,
+        halfway: bool = False,
+        also: Sequence[str] = (),
+        overwrite: bool = False,
+    ) -> None:
         """Write all that `rankreg register` writes. Earlier results in `folder` are replaced only with `overwrite`."""
         labels, inputs = None, dict(self.inputs)
         if moving_labels is not None:
@@ -112,16 +167,23 @@ class Registration:
                 labels.save(scratch / "warped_labels.nii.gz")
             self.transform.save(scratch / "field.nii.gz")
             self.transform.inverse().save(scratch / "inverse_field.nii.gz")
-            if self.transform.is_linear:
-                self.transform.save(scratch / "linear.tfm")
-            summary = self._summary(inputs)
-            write_record(scratch, summary, self._report(summary, labels))
+            self.linear.save(scratch / "linear.tfm")
+            if self.plan is None or self.plan.transform == "deformable":
+                self.log_jacobian.save(scratch / "log_jacobian.nii.gz")
+            if halfway:
+                for role, image, half in zip(("fixed", "moving"), (self.fixed, self.moving), self.halfway, strict=True):
+                    half.warp(image).save(scratch / f"halfway_{role}.nii.gz")
+                    half.save(scratch / f"halfway_{role}_field.nii.gz")
+            exchange.write_forms(scratch, self.transform, self.fixed, self.moving, also)
+            summarise, draw = functools.partial(self._summary, inputs), functools.partial(self._report, labels=labels)
+            write_result(scratch, inputs, self.seconds, summarise, draw)
 
     def _report(self, summary: dict[str, Any], labels: LabelMap | None) -> str:
         facts = {
             "Fixed": self.fixed.name,
             "Moving": self.moving.name,
             "Transform": f"{self.plan.transform if self.plan else 'network alone'}, in {self.seconds:.2f} s",
+            "Found": _in_words(summary),
             "Local correlation": "{before:.2f} before, {after:.2f} after".format(**summary["correlation"]),
             "Overlap": f"{summary['overlap']:.0%} of the fixed image, weighted towards its middle",
             "Volume ratio": "{min:.2f} to {max:.2f}".format(**summary["jacobian"]),
@@ -130,3 +192,11 @@ class Registration:
         convergence = chart("Local correlation", "levels done", range(len(progress)), progress)
         sections = {"Alignment": self.pictures(labels), "Convergence": convergence}
         return page("Registration report", facts, sections, LEGEND, self.doubts, self.notes)
+
+
+def _in_words(summary: Mapping[str, Any]) -> str:
+    subjects = {"same": "one patient", "different": "two people"}.get(summary["subjects"])
+    contrast = {"same": "one contrast", "different": "two contrasts"}.get(summary["contrast"])
+    motions = {"rigid": "no deformation", "smooth": "a smooth deformation", "free": "a free deformation"}
+    motion = motions.get((summary["measurements"] or {}).get("motion", ""))
+    return ", ".join(part for part in (subjects, contrast, motion) if part) or "nothing was measured"

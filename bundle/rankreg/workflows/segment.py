@@ -12,18 +12,22 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from rankreg.devices import choose_device
+from rankreg.devices import choose_device, full_precision
 from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.consensus import batch_size, refined_together, worth_refining
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.tiles import fuse
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.image import Image
-from rankreg.io.files import FilePath
-from rankreg.io.output import check_output
+from rankreg.io.output import claimed_output
+from rankreg.io.paths import FilePath
 from rankreg.metrics.structures import score_structures
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.solve import Solution, median_plan
+from rankreg.registration.planning.constants import PRESETS
+from rankreg.registration.planning.planner import Choices
+from rankreg.registration.planning.rules import Rules
+from rankreg.registration.solution import Solution
+from rankreg.registration.stages.preparation import BiasCorrection
 from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
 from rankreg.workflows.evaluation import OUTPUTS as SCORES
 from rankreg.workflows.evaluation import Evaluation
@@ -33,9 +37,11 @@ from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_ex
 
 MOST_ATLASES = 30
 _GROUP_SIZE = 4
+_USUAL = Choices(preset="smooth", same_subject=False)
 
 
 @torch.no_grad()
+@full_precision()
 def segment(
     target: Any,
     atlases: Any,
@@ -66,7 +72,7 @@ def segment(
     if fusion is not None and fusion not in RULES:
         raise unknown("fusion", fusion, RULES)
     count, size = count_of("most_atlases", most_atlases, MOST_ATLASES), count_of("group_size", group_size, _GROUP_SIZE)
-    solver, sources = solver_for(model, refine, device, preset=preset or "smooth"), list_atlases(atlases)
+    solver, sources = solver_for(model, refine, device, usual=_USUAL, preset=preset), list_atlases(atlases)
     if group_size is not None and model is None:
         raise InputError("group_size is a setting of a model's network, and there is no model")
     image = Image.read(target, "target")
@@ -88,14 +94,14 @@ def segment(
         scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]
         for (source, atlas, labels), member, solution in zip(group, scans, solver(scan, scans), strict=True):
             notes += notes_on([atlas], member)
-            last_step = dataclasses.replace(solution, steps=[solution.transform])
+            last_step = dataclasses.replace(solution, earlier=())
             votes.append(Vote(source.name, member.without_levels(), labels, last_step))
     # Rules that compare intensities would be misled by atlases of another contrast.
     alike = 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
     placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
     if refine and worth_refining(scan, placed):
-        placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike)
+        placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike, solver.choices.preset)
     tiles = list(fuse(scan, placed, ids, RULES[fusion]))
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
@@ -108,14 +114,15 @@ def segment(
 
 
 def _refined(
-    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, solutions: Sequence[Solution], alike: bool
+    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, solutions: Sequence[Solution], alike: bool, preset: str
 ) -> list[Atlas]:
     """Refined together, as most of them were registered: with or without their shading, and for that contrast."""
-    plan = median_plan([each.plan for each in solutions if each.plan and each.same_contrast == alike])
-    shaded = 2 * sum(each.shaded for each in solutions) > len(solutions)
+    noise = float(np.median([each.measurements.noise for each in solutions if each.measurements]))
+    levels = Rules(target.grid, target.grid, noise, PRESETS[preset]).towards_consensus(alike)
+    shaded = 2 * sum(BiasCorrection() in each.plan.stages for each in solutions if each.plan) > len(solutions)
     seen = [atlas._replace(scan=atlas.scan.without_levels().bias_corrected) for atlas in atlases] if shaded else atlases
     found = refined_together(
-        target.bias_corrected if shaded else target, seen, ids, plan, RULES["local" if alike else "vote"]
+        target.bias_corrected if shaded else target, seen, ids, levels, RULES["local" if alike else "vote"]
     )
     return [atlas._replace(transform=transform) for atlas, transform in zip(atlases, found, strict=True)]
 
@@ -125,12 +132,11 @@ def segment_to_folder(
 ) -> Segmentation:
     """Segment and save, with the folder and the extra outputs checked before the work starts."""
     sources = list_atlases(atlases)
-    check_output(
-        out, OUTPUTS, overwrite, [target, *(part for source in sources for part in (source.image, source.labels))]
-    )
+    inputs = [target, *(part for source in sources for part in (source.image, source.labels))]
     check_extras(also, paths_of([target])[0])
-    result = segment(target, sources, **options)
-    result.save(out, also, overwrite=overwrite)
+    with claimed_output(out, OUTPUTS, overwrite, inputs):
+        result = segment(target, sources, **options)
+        result.save(out, also, overwrite=overwrite)
     return result
 
 
@@ -140,14 +146,14 @@ def leave_one_out(atlases: Any, out: FilePath | None = None, *, overwrite: bool 
     if len(sources) < 2:
         raise InputError("leave-one-out needs two or more atlases")
     if out is not None:
-        check_output(out, SCORES, overwrite)
+        with claimed_output(out, SCORES, overwrite):
+            evaluation = leave_one_out(sources, **options)
+            evaluation.save(out, overwrite=overwrite)
+        return evaluation
     scores = {}
     for source in tqdm(sources, "atlases", disable=None):
         image, truth = source.read()
         others = [other for other in sources if other is not source]
         name = source.name if source.name not in scores else str(Path(image.name))
         scores[name] = score_structures(truth, segment(image, others, **options).labels)
-    evaluation = Evaluation({"leave-one-out": scores})
-    if out is not None:
-        evaluation.save(out, overwrite=overwrite)
-    return evaluation
+    return Evaluation({"leave-one-out": scores})

@@ -9,19 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rankreg.devices import full_precision
 from rankreg.errors import needed, unknown
 from rankreg.fusion.classifier import SEED
 from rankreg.fusion.tiles import Tile
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.io.files import FilePath, dicom_files
+from rankreg.io.files import dicom_files
 from rankreg.io.output import staged_output
+from rankreg.io.paths import FilePath
 from rankreg.io.tables import write_table
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
-from rankreg.registration.solve import Solution
+from rankreg.registration.solution import Solution
 from rankreg.report.page import page, table
 from rankreg.report.segmentation import LEGEND, segmentation_pictures, volumes_table
-from rankreg.workflows.record import provenance, write_record
+from rankreg.workflows.record import checked, provenance, write_result
 
 EXTRAS = {"probabilities": "probabilities", "nrrd": "labels.seg.nrrd", "dicom": "labels.dcm"}
 OUTPUTS = ("labels.nii.gz", "uncertainty.nii.gz", "volumes.csv", *EXTRAS.values(), "report.html", "result.json")
@@ -116,7 +118,10 @@ class Segmentation:
     @functools.cached_property
     def _ranked(self) -> list[tuple[float, Vote]]:
         fits = [
-            (vote.solution.fit(self.scan, vote.scan.without_levels()).correlation(vote.solution.same_contrast), vote)
+            (
+                vote.solution.alignment(self.scan, vote.scan.without_levels()).correlation(vote.solution.same_contrast),
+                vote,
+            )
             for vote in self.votes
         ]
         return sorted(fits, key=lambda pair: -pair[0])
@@ -124,12 +129,17 @@ class Segmentation:
     @functools.cached_property
     def doubts(self) -> list[str]:
         """Why this segmentation probably failed: it is empty, or most of even the best atlases failed."""
+        return checked(self._doubts)
+
+    @full_precision()
+    def _doubts(self) -> list[str]:
         if not any(row["voxels"] for row in self.volumes):
             return ["no voxel got a label; the atlases' structures miss the target, or are too small for them to agree"]
         each = [(vote.name, doubts_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:_ASKED]]
         failed = [f"with atlas {name}, {why[0]}" for name, why in each if why]
         return failed[:1] if 2 * len(failed) > len(each) else []
 
+    @full_precision()
     def summary(self) -> dict[str, Any]:
         """What result.json holds."""
         atlases = [{"name": vote.name, "correlation": round(fit, 4)} for fit, vote in self._ranked]
@@ -144,6 +154,7 @@ class Segmentation:
             "plan": plan and plan.as_dict(),
         }
 
+    @full_precision()
     def save(self, folder: FilePath, also: Sequence[str] = (), *, overwrite: bool = False) -> None:
         """Write all that `rankreg segment` writes; `also` may name "probabilities", "nrrd" and "dicom"."""
         check_extras(also, self.target.name)
@@ -151,11 +162,12 @@ class Segmentation:
             self.labels.save(scratch / "labels.nii.gz")
             self.uncertainty.save(scratch / "uncertainty.nii.gz")
             write_table(scratch / "volumes.csv", self.volumes)
-            for label in self.ids.tolist() if "probabilities" in also else ():
-                self.probability(label).save(scratch / "probabilities" / f"{label}.nii.gz")
+            if "probabilities" in also:
+                for label in self.ids.tolist():
+                    self.probability(label).save(scratch / "probabilities" / f"{label}.nii.gz")
             for extra in {"nrrd", "dicom"}.intersection(also):
                 self.labels.save(scratch / EXTRAS[extra], self.target.name)
-            write_record(scratch, self.summary(), self._report())
+            write_result(scratch, self.inputs, self.seconds, self.summary, lambda _: self._report())
 
     def _report(self) -> str:
         facts = {
@@ -177,8 +189,9 @@ class Segmentation:
 
 
 def check_extras(also: Sequence[str], target: str) -> None:
-    for extra in set(also) - EXTRAS.keys():
-        raise unknown("output", extra, EXTRAS)
+    for extra in also:
+        if extra not in EXTRAS:
+            raise unknown("output", extra, EXTRAS)
     if "dicom" in also:
         needed("highdicom", "dicom")
         dicom_files(target)

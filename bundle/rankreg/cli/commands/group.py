@@ -5,7 +5,7 @@ from typing import Any
 from rankreg.cli.shared import OUTPUT, SOLVING, AddArgument, finish
 
 ABOUT = "align images to their own unbiased template"
-SHARED = (*OUTPUT, *SOLVING)
+SHARED = (*OUTPUT, "--transform", "--subjects", *SOLVING)
 
 
 def arguments(add: AddArgument) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from rankreg.cli.shared import OUTPUT, PAIRS, SOLVING, AddArgument, finish
 
 ABOUT = "align a moving image to a fixed one"
-SHARED = (*OUTPUT, *PAIRS, *SOLVING)
+SHARED = (*OUTPUT, *PAIRS, "--coordinates", *SOLVING)
 
 
 def arguments(add: AddArgument) -> None:
@@ -16,6 +16,10 @@ def arguments(add: AddArgument) -> None:
     add("--fixed-mask", metavar="FILE", help="only where this is above zero does the fixed image count")
     add("--moving-mask", metavar="FILE", help="the same for the moving image")
     add("--channel", metavar=("FIXED", "MOVING"), nargs=2, action="append", default=[], help="a further contrast")
+    add("--guide-labels", metavar=("FIXED", "MOVING"), nargs=2, help="label maps whose shared labels must match too")
+    add("--guide-landmarks", metavar=("FIXED", "MOVING"), nargs=2, help="lists of points that must match, in order")
+    add("--halfway", action="store_true", help="also write both scans in their mid-space, for studies of change")
+    add("--also", metavar="NAME", action="append", default=[], help="also write ants (its files) or dicom (objects)")
 
 
 def run(fixed: str, moving: str, channel: list[list[str]], out: str, **options: Any) -> None:

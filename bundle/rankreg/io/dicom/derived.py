@@ -32,9 +32,8 @@ from rankreg.io.paths import FilePath
 from rankreg.io.volume import FLIP_LPS, Volume
 
 _CLASSES = {"CT": CTImageStorage, "MR": MRImageStorage, "PT": PositronEmissionTomographyImageStorage}
-_IMAGE_TYPES = {"CT": "DERIVED SECONDARY AXIAL", "MR": "DERIVED SECONDARY MPR", "PT": "DERIVED PRIMARY"}
 _OF_ANY_SCAN = (
-    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime", "Laterality"),
+    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime", "BodyPartExamined", "Laterality"),
     *("ProtocolName", "ContrastBolusAgent", "LossyImageCompression", "LossyImageCompressionRatio"),
 )
 # For each modality: the tags that must be there, even if empty, and those that are kept if they are.
@@ -49,7 +48,7 @@ _REQUIRED = {
 }
 _KEPT = {
     "CT": ("RescaleType", "ConvolutionKernel"),
-    "MR": ("ScanningSequence", "SequenceVariant", "FlipAngle", "MagneticFieldStrength"),
+    "MR": ("ScanningSequence", "SequenceVariant", "InversionTime", "FlipAngle", "MagneticFieldStrength"),
     "PT": ("Units", "SUVType", "CountsSource", "DecayCorrection", "DecayFactor", "FrameReferenceTime"),
 }
 _OF_A_DOSE = (
@@ -72,17 +71,13 @@ def write_series(folder: Path, volume: Volume, onto: FilePath, source: FilePath)
     originals, values = headers_of(source), volume.array[0]
     modality = originals[0].Modality
     common = new_object(_CLASSES[modality], modality, "Registered", originals[0], headers_of(onto)[0])
-    for name in ("Laterality", *_REQUIRED[modality]):
+    for name in _REQUIRED[modality]:
         setattr(common, name, None)
     copy_tags(originals[0], common, (*_OF_ANY_SCAN, *_REQUIRED[modality], *_KEPT[modality]))
-    if "IR" in common.get("ScanningSequence", ()):
-        common.InversionTime = originals[0].get("InversionTime")
     common.SeriesNumber, common.DerivationDescription = SERIES_NUMBER + 1, common.SeriesDescription
-    common.ImageType = _IMAGE_TYPES[modality].split()
+    common.ImageType = ["DERIVED", "PRIMARY"] if modality == "PT" else ["DERIVED", "SECONDARY", "REFORMATTED"]
     _describe_planes(common, volume)
-    stored, slope = _in_16_bits(values, common, is_whole=all(map(_has_whole_values, originals)))
-    if slope != 1 or modality != "MR":
-        common.RescaleSlope, common.RescaleIntercept = f"{slope:.8g}", 0
+    stored = _stored(values, common, is_whole=all(_has_whole_values(each) for each in originals))
     if modality == "PT":
         common.SeriesType, common.NumberOfSlices = ["STATIC", "IMAGE"], len(values)
     sources = references(originals)
@@ -100,14 +95,16 @@ def _has_whole_values(header: Any) -> bool:
     return all(float(header.get(name) or 0) % 1 == 0 for name in ("RescaleSlope", "RescaleIntercept"))
 
 
-def _in_16_bits(values: np.ndarray, image: Any, is_whole: bool = False) -> tuple[np.ndarray, float]:
-    """The numbers to store, and their slope. Whole units, such as Hounsfield's, stay: some systems ignore a slope."""
+def _stored(values: np.ndarray, image: Any, is_whole: bool) -> np.ndarray:
+    """In 16 bits. Whole units, such as Hounsfield's, are stored as they are: some systems ignore a slope."""
     dtype = np.dtype("<i2" if values.min() < 0 else "<u2")
     finest = max(float(abs(values).max()), 1e-30) / (np.iinfo(dtype).max - 1)
     slope = 1.0 if is_whole and finest <= 1 else float(f"{finest:.8g}")
+    if slope != 1 or image.Modality != "MR":
+        image.RescaleSlope, image.RescaleIntercept = f"{slope:.8g}", 0
     image.BitsAllocated, image.BitsStored, image.HighBit = 16, 16, 15
     image.PixelRepresentation = int(dtype.kind == "i")
-    return np.round(values / slope).astype(dtype), slope
+    return np.round(values / slope).astype(dtype)
 
 
 @quietly()
@@ -118,8 +115,6 @@ def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath)
         raise InputError(f"{path}: one DICOM file takes a dose or labels; for a scan, pass --dicom series and a folder")
     dose = new_object(RTDoseStorage, "RTDOSE", "Dose registered", place, place)
     copy_tags(original, dose, _OF_A_DOSE)
-    for plan in dose.get("ReferencedRTPlanSequence") or ():  # some programs leave this required tag empty
-        plan.ReferencedSOPInstanceUID = plan.get("ReferencedSOPInstanceUID") or generate_uid()
     _describe_planes(dose, volume)
     affine, is_signed = FLIP_LPS @ volume.affine, original.get("DoseType") == "ERROR"
     normal = np.cross(affine[:3, 0], affine[:3, 1])
@@ -127,12 +122,13 @@ def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath)
     values = volume.array[0] if is_signed else volume.array[0].clip(min=0)  # a sharp kernel overshoots
     if step_mm < 0:  # most systems want the frames to rise
         values, affine[:3, 3] = values[::-1], (affine @ [0, 0, len(values) - 1, 1])[:3]
+    scaling = float(f"{max(float(abs(values).max()), 1e-9) / 2e9:.8g}")
     dose.OperatorsName, dose.DoseComment = "", "Resampled, not recalculated"
     dose.ImagePositionPatient, dose.NumberOfFrames = decimals(affine[:3, 3]), len(values)
     dose.GridFrameOffsetVector = decimals(abs(step_mm) * np.arange(len(values)))
-    stored, scaling = _in_16_bits(values, dose)
     dose.FrameIncrementPointer, dose.DoseGridScaling = dose["GridFrameOffsetVector"].tag, f"{scaling:.8g}"
-    dose.add_new("PixelData", "OW", stored.tobytes())
+    dose.BitsAllocated, dose.BitsStored, dose.HighBit, dose.PixelRepresentation = 32, 32, 31, int(is_signed)
+    dose.add_new("PixelData", "OW", np.round(values / scaling).astype("<i4").tobytes())
     write_object(path, dose)
 
 

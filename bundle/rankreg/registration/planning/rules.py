@@ -1,157 +1,210 @@
-"""The plan for a pair, derived from its grids and its noise. No setting is an absolute length or intensity."""
+"""The stages that suit a pair, from its grids and measurements. No setting is an absolute length or intensity."""
 
 import dataclasses
 import math
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from rankreg.errors import InputError, unknown
-from rankreg.preprocessing.scan import Scan
-from rankreg.registration.plan import KINDS, METRICS, Level, Plan
-from rankreg.registration.start import SEARCH_SIDE, coarse_spacing
+from rankreg.geometry.grid import Grid
+from rankreg.registration.placement import coarse_spacing
+from rankreg.registration.planning import constants
+from rankreg.registration.stages.deformable import Deformable
+from rankreg.registration.stages.elastic import Elastic
+from rankreg.registration.stages.initialization import Initialization, Selection
+from rankreg.registration.stages.linear import Kind, Linear, LinearDescent
+from rankreg.registration.stages.missing import MissingTissue
+from rankreg.registration.stages.stage import Stage
 
 
-class _Preset(NamedTuple):
-    effort: float  # multiplies the iterations
-    coarsening: float  # multiplies the finest spacing
-    most_voxels: float  # on the finest level
-    field_spacing_vox: float
-    stiffening_vox: float = 0  # added to the field's smoothing on all levels but the last, which then runs longer
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    fixed: Grid
+    moving: Grid
+    noise: float
+    preset: constants.Preset = constants.PRESETS["default"]
 
-
-PRESETS = {
-    "fast": _Preset(0.7, 1.4, 1e6, 2),
-    "default": _Preset(1, 1, 6e6, 2),
-    "accurate": _Preset(3, 1, 2e7, 1.3),
-    "smooth": _Preset(1, 1, 6e6, 2, 1.3),
-}
-
-# The four kinds of level, for clean images, at a spacing yet to be set. Smoothing relaxes from coarse to fine. MIND
-# pays for its three channels at the middle scales only.
-_RACE = Level(1, 10, 0.65, {"correlation": 1}, radius_vox=2.9, blur_vox=0.2, force_sigma_vox=3.8, field_sigma_vox=1.6)
-_COARSE = Level(1, 12, 0.62, {"correlation": 1, "mind": 1.2}, blur_vox=0.2, force_sigma_vox=2.4, field_sigma_vox=1.0)
-_MIDDLE = Level(1, 10, 0.56, {"correlation": 1, "mind": 1.8}, blur_vox=0.25, force_sigma_vox=2.3, field_sigma_vox=0.4)
-_FINE = Level(1, 7, 0.45, {"correlation": 1}, radius_vox=0.6, blur_vox=0.35, force_sigma_vox=1.5, field_sigma_vox=0.5)
-
-_TOUCH_UP: dict[str, Any] = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
-
-_FIRST_SIDE = 20  # voxels across the first deformable level; coarser levels match the wrong structures
-_LARGEST_ZOOM = 1.9  # from one level to the next
-_LINEAR_VOXELS = 3e5  # are plenty for twelve parameters
-_SIGNED, _FLOOR = 0.3, 6e-4
-_NOISE_RADIUS, _NOISE_FLOOR, _NOISE_BLUR, _NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87  # how each grows with the noise
-_ACROSS_CONTRASTS = {"mi": 0.3}
-_ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
-
-
-def derive_plan(
-    fixed: Scan,
-    moving: Scan,
-    same_contrast: bool,
-    transform: str = "deformable",
-    preset: str = "default",
-    metric: str | None = None,
-) -> Plan:
-    chosen, grid = PRESETS[preset], fixed.grid
-    own, other = (scan.grid.mean_of(scan.grid.spacing_mm) for scan in (fixed, moving))
-    most_voxels = chosen.most_voxels if transform == "deformable" else _LINEAR_VOXELS * chosen.effort
-    affordable = own * (grid.voxels / most_voxels) ** (1 / grid.spans.sum())
-    finest = max(chosen.coarsening * max(own, math.sqrt(own * other)), affordable)
-    coarsest = coarse_spacing(grid, moving.grid)
-    noise = math.hypot(fixed.noise, moving.noise) / math.sqrt(2)
-
-    if transform == "deformable":
-        linear = [Level(coarsest, round(12 * chosen.effort), 0.6, {"correlation": 1})]
-        deformable = _deformable_levels(fixed, max(coarsest * SEARCH_SIDE / _FIRST_SIDE, finest), finest, noise, chosen)
-    else:
-        spacings = _spacings(coarsest, min(finest, coarsest))
-        linear = [
-            Level(s, round(25 * chosen.effort), 0.6 if s == coarsest else 0.3, {"correlation": 1}) for s in spacings
+    def best_rigid(self) -> list[Stage]:
+        """From many starts to the best rigid fit at a coarse level."""
+        first, second = self._linear_spacings()[:2]
+        return [
+            Linear(first, restraint=constants.RESTRAINT, **constants.L0),
+            Selection(second, keep=constants.FINALISTS, equalised=True),
+            *self.rough_fit(),
+            Selection(second, equalised=True),
         ]
-        deformable = []
 
-    def settled(level: Level) -> Level:
-        level = for_contrast(dataclasses.replace(level, spacing_mm=float(f"{level.spacing_mm:.6g}")), same_contrast)
-        return dataclasses.replace(level, metrics={metric: _ALONE.get(metric, 1)}) if metric else level
+    def rough_fit(self) -> list[Stage]:
+        spacing_mm = self._linear_spacings()[1]
+        return [Linear(spacing_mm, restraint=constants.RESTRAINT, **constants.L1)]
 
-    return Plan(
-        transform, True, same_contrast, tuple(map(settled, linear)), tuple(map(settled, deformable)), round(noise, 4)
-    )
-
-
-def for_contrast(level: Level, same_contrast: bool) -> Level:
-    metrics = {**level.metrics, **({} if same_contrast else _ACROSS_CONTRASTS)}
-    return dataclasses.replace(level, metrics=metrics, signed=_SIGNED * same_contrast)
-
-
-def _spacings(first: float, last: float) -> list[float]:
-    steps = max(2, math.ceil(math.log(first / last, _LARGEST_ZOOM)))
-    return [first * (last / first) ** (step / steps) for step in range(steps + 1)]
-
-
-def _deformable_levels(fixed: Scan, first: float, finest: float, noise: float, preset: _Preset) -> list[Level]:
-    grid, dimensions = fixed.grid, fixed.grid.spans.sum()
-    spacings = _spacings(first, finest)
-    kinds = [_RACE, _COARSE, *[_MIDDLE] * (len(spacings) - 2), _FINE]
-    if preset.stiffening_vox:
-        kinds = [
-            dataclasses.replace(kind, field_sigma_vox=kind.field_sigma_vox + preset.stiffening_vox)
-            for kind in kinds[:-1]
+    def linear(self, kind: Kind, same_contrast: bool) -> list[Stage]:
+        """After the search. The last level is fitted in both directions, to a hundredth of a voxel."""
+        _, second, *finer = self._linear_spacings()
+        *middle, last = finer if kind == "rigid" else (second, *finer)
+        settings: dict[str, Any] = {"transform": kind, "same_contrast": same_contrast}
+        return [
+            *(Linear(spacing, **constants.L2, **settings) for spacing in middle),
+            Linear(last, **constants.L3, **settings),
         ]
-        kinds.append(dataclasses.replace(_FINE, iterations=10))
-    # Beside a large image's fine levels the coarse ones cost little, and have further to go.
-    effort = preset.effort * min(max(first / finest / 2.3, 1) ** 0.7, 3)
-    levels = []
-    for kind, spacing_mm in zip(kinds, [first, *spacings], strict=True):
-        voxels = (grid.mean_of(grid.extent_mm) / spacing_mm) ** dimensions
-        left = noise * math.sqrt(np.minimum(grid.spacing_mm / spacing_mm, 1)[grid.spans].prod())  # after averaging
-        radius_vox = kind.radius_vox if dimensions == 3 else 1.5 * kind.radius_vox + 0.5  # a square holds few samples
-        level = dataclasses.replace(
-            kind,
-            spacing_mm=spacing_mm,
-            iterations=max(round(kind.iterations * effort * min(2.5e5 / voxels, 1) ** 0.3), 2),
-            radius_vox=round(radius_vox * (1 + _NOISE_RADIUS * left), 1),
-            floor=round(_FLOOR + _NOISE_FLOOR * left**2, 5),
-            blur_vox=round(math.hypot(kind.blur_vox, _NOISE_BLUR * left), 2),
-            field_spacing_vox=preset.field_spacing_vox,
-            field_sigma_vox=round(kind.field_sigma_vox * (1 + _NOISE_STIFFNESS * left), 2),
+
+    def linear_descent(self, kind: Kind, metrics: Mapping[str, float]) -> list[Stage]:
+        steps = round(constants.LINEAR_DESCENT_STEPS * self.preset.effort)
+        return [LinearDescent(spacing, steps, 0.3, metrics, transform=kind) for spacing in self._linear_spacings()[1:]]
+
+    def smooth_trial(self) -> list[Stage]:
+        spacing_mm = min(self._trial_spacings()[-1], _rounded(2 * self.judged_spacing_mm))
+        return [Elastic(spacing_mm, **constants.E0)]
+
+    def smooth(self, same_contrast: bool, near: bool) -> list[Stage]:
+        last = self._finest(constants.ELASTIC_VOXELS * self.preset.effort)
+        spacings = _spacings(max(self._linear_spacings()[1], last), last, constants.LARGEST_ZOOM, fewest=2)
+        settings: dict[str, Any] = {"same_contrast": same_contrast}
+        return [
+            *(Elastic(spacing, **(constants.E1N if near else constants.E1), **settings) for spacing in spacings[:-1]),
+            Elastic(last, shortest_wave_vox=constants.WAVE if same_contrast else 16, **constants.E2, **settings),
+        ]
+
+    def stiff_descent(self, same_contrast: bool, metrics: Mapping[str, float]) -> list[Stage]:
+        """A smooth deformation under a user's own terms, which the elastic stage cannot take."""
+        spacings = [level.spacing_mm for level in self.free(same_contrast)[-2:]]
+        return [self._level(constants.STIFF, spacing, same_contrast, 1, metrics) for spacing in spacings]
+
+    def free(self, same_contrast: bool, metrics: Mapping[str, float] | None = None) -> list[Deformable]:
+        """The levels of a free deformation. Smoothing relaxes from coarse to fine."""
+        spacings = self._free_spacings()
+        kinds = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * (len(spacings) - 3), constants.FINE]
+        # Beside a large image's fine levels the coarse ones cost little, and have further to go.
+        effort = self.preset.effort * min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
+        return [
+            self._level(kind, spacing, same_contrast, effort, metrics)
+            for kind, spacing in zip(kinds, spacings, strict=True)
+        ]
+
+    def group_levels(self, same_contrast: bool) -> list[Deformable]:
+        """Each level but the last runs twice, as the template sharpens."""
+        *coarse, last = self.free(same_contrast)
+        return [*(level for level in coarse for _ in range(2)), *[last] * constants.GROUP_LAST]
+
+    def towards_consensus(self, same_contrast: bool) -> list[Deformable]:
+        """For atlases that are refined together: two levels that see their labels too, and the finest."""
+        *coarse, last = self.free(same_contrast)[-3:]
+        return [*(dataclasses.replace(level, metrics={"correlation": 1}) for level in coarse), last]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a second search would cost about as much as all of the levels."""
+        return self.fixed.voxels < constants.SMALL_VOXELS
+
+    @property
+    def trial_levels(self) -> int:
+        """How many of the free levels are coarse enough to be judged on finer detail, which they have not seen."""
+        return len(self._trial_spacings())
+
+    def shortlist(self, same_contrast: bool) -> list[Stage]:
+        return [Selection(self.coarse_spacing_mm, constants.FINALISTS, same_contrast)]
+
+    def challengers(self, same_contrast: bool) -> list[Stage]:
+        """An affine fit of the starts so far. The plain starts get none: on crops it often fits well and ends badly."""
+        settings = self._level(constants.FIRST, self.coarse_spacing_mm, same_contrast, 1, None)
+        steps = round(constants.CHALLENGER_STEPS * self.preset.effort)
+        return [LinearDescent(settings.spacing_mm, steps, 0.6, settings.metrics, settings.signed, transform="affine")]
+
+    def competition(self, first: Deformable, same_contrast: bool, rejoin: bool) -> list[Stage]:
+        """The plain starts, with any challengers, run through the first free level. The best goes on."""
+        selection = Selection(_rounded(self.coarse_spacing_mm / 2), same_contrast=same_contrast)
+        return [Initialization(search=False, rejoin=rejoin), first, selection]
+
+    @property
+    def coarse_spacing_mm(self) -> float:
+        return _rounded(coarse_spacing(self.fixed, self.moving))
+
+    def missing_tissue(self) -> list[Stage]:
+        return [MissingTissue(max(_rounded(self.coarse_spacing_mm / 3), self._finest(math.inf)), **constants.MT)]
+
+    @property
+    def judged_spacing_mm(self) -> float:
+        """Trials are compared on voxels that are fine, yet large enough to average the noise away."""
+        quiet = self._own_spacing(self.fixed) * (self.noise / constants.QUIET_NOISE) ** (2 / self.fixed.spans.sum())
+        coarsest = self._free_spacings()[0] / 1.4
+        return _rounded(max(self._finest(constants.JUDGED_VOXELS), min(quiet, coarsest)))
+
+    def _trial_spacings(self) -> list[float]:
+        first, second, *finer = self._free_spacings()
+        return [first, second, *(spacing for spacing in finer[:-1] if spacing > 1.7 * self.judged_spacing_mm)]
+
+    def _linear_spacings(self) -> list[float]:
+        """Two levels for the search, and then up to two more."""
+        last = self._finest(constants.LINEAR_VOXELS * self.preset.effort)
+        side_mm = coarse_spacing(self.fixed, self.moving) * constants.SEARCH_SIDE
+        first, second = (
+            max(side_mm / side, last) for side in (constants.LINEAR_FIRST_SIDE, constants.LINEAR_SECOND_SIDE)
         )
-        levels.append(level)
-    return levels
+        middle = [math.sqrt(second * last)] if second > 2 * last else []
+        return [_rounded(spacing) for spacing in (first, second, *middle, last)]
+
+    def _free_spacings(self) -> list[float]:
+        own, other = self._own_spacing(self.fixed), self._own_spacing(self.moving)
+        affordable = own * (self.fixed.voxels / self.preset.most_voxels) ** (1 / self.fixed.spans.sum())
+        last = max(self.preset.coarsening * max(own, math.sqrt(own * other)), affordable)
+        first = max(coarse_spacing(self.fixed, self.moving) * constants.SEARCH_SIDE / constants.FIRST_SIDE, last)
+        spacings = _spacings(first, last, constants.LARGEST_ZOOM, fewest=3)
+        return [spacings[0], *spacings]
+
+    def _finest(self, most_voxels: float) -> float:
+        """The same whichever scan is the fixed one: their mean spacing, if the smaller scan then has few enough voxels."""
+        dimensions = self.fixed.spans.sum()
+        smaller = min(grid.mean_of(grid.extent_mm) for grid in (self.fixed, self.moving))
+        own = math.sqrt(self._own_spacing(self.fixed) * self._own_spacing(self.moving))
+        return _rounded(max(own * self.preset.coarsening, smaller / most_voxels ** (1 / dimensions)))
+
+    @staticmethod
+    def _own_spacing(grid: Grid) -> float:
+        return grid.mean_of(grid.spacing_mm)
+
+    def _level(
+        self,
+        kind: Mapping[str, Any],
+        spacing_mm: float,
+        same_contrast: bool,
+        effort: float,
+        metrics: Mapping[str, float] | None,
+    ) -> Deformable:
+        """One kind of level, made wider, blurrier and stiffer by the noise that is left at its spacing."""
+        grid, dimensions = self.fixed, self.fixed.spans.sum()
+        voxels = (grid.mean_of(grid.extent_mm) / spacing_mm) ** dimensions
+        noise = self.noise * math.sqrt(np.minimum(grid.spacing_mm / spacing_mm, 1)[grid.spans].prod())
+        radius_vox = (
+            kind["radius_vox"] if dimensions == 3 else 1.5 * kind["radius_vox"] + 0.5
+        )  # a square holds few samples
+        is_last = kind is constants.FINE
+        field_sigma_vox = kind["field_sigma_vox"] + (0 if is_last else self.preset.stiffening_vox)
+        adapted = {
+            "spacing_mm": spacing_mm,
+            "iterations": max(round(kind["iterations"] * effort * min(2.5e5 / voxels, 1) ** 0.3), 2),
+            "metrics": metrics or kind["metrics"] | ({} if same_contrast else constants.ACROSS_CONTRASTS),
+            "signed": kind["signed"] if same_contrast else 0.0,
+            "radius_vox": round(radius_vox * (1 + constants.NOISE_RADIUS * noise), 1),
+            "floor": round(kind.get("floor", constants.FLOOR) + constants.NOISE_FLOOR * noise**2, 5),
+            "blur_vox": round(math.hypot(kind["blur_vox"], constants.NOISE_BLUR * noise), 2),
+            "field_spacing_vox": min(kind["field_spacing_vox"], self.preset.field_spacing_vox),
+            "field_sigma_vox": round(field_sigma_vox * (1 + constants.NOISE_STIFFNESS * noise), 2),
+        }
+        return Deformable(**{**kind, **adapted})
 
 
-def refinement_levels(plan: Plan, labelled: bool) -> tuple[Level, ...]:
-    """The levels that follow a network, which takes the place of the coarse ones.
-
-    A network that learnt from labels knows better than the intensities do, so it is only touched up.
-    """
+def refinement(levels: Sequence[Deformable], labelled: bool) -> list[Deformable]:
+    """What follows a network. One that learnt from labels knows better than the intensities, and is only touched up."""
     if labelled:
-        return (dataclasses.replace(plan.deformable[-1], **_TOUCH_UP),)
-    return plan.deformable[-2:]
+        return [dataclasses.replace(levels[-1], anchored=True, **constants.TOUCH_UP)]
+    return [dataclasses.replace(level, anchored=True) for level in levels[-2:]]
 
 
-def group_levels(plan: Plan, labelled: bool | None) -> tuple[Level, ...]:
-    """The rounds of a group, after each of which the template is made anew. `labelled` is None with no network."""
-    if labelled is not None:
-        return refinement_levels(plan, labelled)
-    return tuple(level for level in plan.deformable for _ in range(2))
+def _spacings(first: float, last: float, zoom: float, fewest: int) -> list[float]:
+    steps = max(fewest - 1, math.ceil(math.log(first / last, zoom)))
+    return [_rounded(first * (last / first) ** (step / steps)) for step in range(steps + 1)]
 
 
-def check_choices(**choices: str) -> None:
-    """Refuse a misspelt transform, preset or metric before any work is done."""
-    known: dict[str, Collection[str]] = {"transform": KINDS, "preset": PRESETS, "metric": METRICS}
-    for name, value in choices.items():
-        if value not in known[name]:
-            raise unknown(name, value, known[name])
-
-
-def check_plan(plan: Plan, fixed: Scan) -> None:
-    """Refuse a user's plan that was made for a much finer image, or has lost a digit."""
-    least = fixed.grid.spacing_mm.min() / 2
-    for level in (*plan.linear, *plan.deformable):
-        if level.spacing_mm < least:
-            raise InputError(
-                f"the plan has a level of {level.spacing_mm:g} mm, finer than half the fixed image's voxels"
-            )
+def _rounded(spacing_mm: float) -> float:
+    return float(f"{spacing_mm:.6g}")

@@ -15,9 +15,25 @@ from rankreg.networks import RegistrationNet
 from rankreg.ops import filters
 from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.stages.stage import Stage
 
 _MOST_VOXELS = 2**25
 _SLACK = 1.15  # a scan this much larger than the training grid still uses it; the field extends over the rest
+
+
+@dataclasses.dataclass(frozen=True)
+class Network(Stage):
+    """The model's field takes the place of any deformation so far."""
+
+    is_level = True
+    common_space: bool = False  # the members meet in their own mean space, and not at the fixed scan
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        if group.network is None:
+            raise InputError("the plan has a network stage, so it needs the model that it was made with")
+        fixed = group.fixed.grid if self.common_space else group.fixed
+        return group.with_transforms(predict(fixed, group.members, group.transforms, group.network))
 
 
 def grid_about(scan: Grid, shape: tuple[int, ...], spacing_mm: float) -> Grid:

@@ -7,9 +7,17 @@ import torch
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
 from rankreg.ops.regularity import smallest_jacobian
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.stages.stage import Stage
 
 _LEAST_JACOBIAN = 0.04  # the margin keeps the field unfolded on other grids too, and its inverse well behaved
 _LOCAL_ROUNDS = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Unfolding(Stage):
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        return group.with_transforms(each if each.is_linear else unfolded(each) for each in group.transforms)
 
 
 def unfolded(transform: Transform) -> Transform:

@@ -1,0 +1,113 @@
+"""Cubic B-spline sampling. Linear interpolation misplaces fine detail by up to a tenth of the shift; this does not."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from rankreg.ops.constants import per_axis, voxel_indices
+from rankreg.ops.dispatch import fused, helper, kernel, output
+from rankreg.ops.lanes import WIDTH, flat_index, floor, gather_pairs, if_between, load, maximum, minimum, splat, store
+from rankreg.ops.runs import count_runs, planes, rows_and_columns, run_of
+from rankreg.ops.sampling import NO_FIELD, matrix_row, positions, sample_torch
+from rankreg.ops.separable import Band, Separable
+
+_NEGLIGIBLE = 1e-5
+_PADDING = 3  # coefficients beyond the voxels: one before the first, and two after the last
+
+
+def spline_coefficients(volume: Tensor) -> Tensor:
+    """Of the spline that passes through the voxels, mirrored at the border as in ITK."""
+    return Separable(map(_prefilter, volume.shape[2:]))(volume)
+
+
+def sample_cubic(coefficients: Tensor, field: Tensor | None, matrix: Tensor, shape: Sequence[int]) -> Tensor:
+    """As `sample` with `coverage`, from `spline_coefficients`. It has no gradient."""
+    if not fused(coefficients):
+        return sample_cubic_torch(coefficients, field, matrix, shape)
+    batch = max(len(coefficients), len(matrix), 1 if field is None else len(field))
+    out = output((batch, coefficients.shape[1] + 1, *shape))
+    _sample_cubic(coefficients, NO_FIELD if field is None else field, matrix, out)
+    return out
+
+
+def sample_cubic_torch(coefficients: Tensor, field: Tensor | None, matrix: Tensor, shape: Sequence[int]) -> Tensor:
+    """Each pair of taps is one linear read between them, so eight reads make up the 64 taps."""
+    points = positions(field, matrix, shape, coefficients)
+    last = per_axis((size - _PADDING - 1 for size in coefficients.shape[2:]), points)
+    inside = ((points > -0.5) & (points < last + 0.5)).all(1, keepdim=True)
+    points = torch.minimum(points.clamp_min(0), last)
+    lower = points.floor()
+    w0, w1, w2, w3 = _weights.py_func(points - lower)
+    weights = w0 + w1, w2 + w3
+    reads = lower + w1 / weights[0], lower + 2 + w3 / weights[1]
+    values: Any = 0
+    for corner in np.ndindex(2, 2, 2):
+        weight = torch.stack([weights[half][:, axis] for axis, half in enumerate(corner)], 1).prod(1, keepdim=True)
+        place = torch.stack([reads[half][:, axis] for axis, half in enumerate(corner)], 1)
+        values = values + weight * sample_torch(coefficients, place - voxel_indices(shape, place))
+    return torch.cat([values, inside.to(values.dtype).expand(len(values), -1, -1, -1, -1)], 1)
+
+
+@functools.lru_cache(maxsize=64)
+def _prefilter(size: int) -> Band:
+    mirrored = np.eye(size)[np.pad(np.arange(size), (1, 2), "reflect")]
+    at_voxels = (mirrored[:-3] + 4 * mirrored[1:-2] + mirrored[2:-1]) / 6
+    inverse = np.linalg.inv(at_voxels)[mirrored.argmax(1)]
+    return Band(np.where(abs(inverse) > _NEGLIGIBLE, inverse, 0))
+
+
+@helper
+def _weights(t: Any) -> tuple[Any, Any, Any, Any]:
+    rest = 1 - t
+    first, last = rest * rest * rest * (1 / 6), t * t * t * (1 / 6)
+    second = 2 / 3 - t * t + 3 * last
+    return first, second, 1 - first - second - last, last
+
+
+@helper
+def _taps(position: Any, size: int) -> tuple[Any, Any]:
+    clamped = minimum(maximum(position, 0), size - _PADDING - 1)
+    lower = floor(clamped)
+    return lower, _weights(clamped - lower)
+
+
+@kernel
+def _sample_cubic(source: Any, offsets: Any, matrix: Any, result: Any) -> None:
+    field, out, columns = planes(offsets), planes(result), result.shape[4]
+    _, channels, depth, height, width = source.shape
+    for job in prange(count_runs(out)):
+        b, z, first, end = run_of(job, out)
+        f, m = min(b, field.shape[0] - 1), min(b, matrix.shape[0] - 1)
+        first_channel = min(b, source.shape[0] - 1) * channels
+        to_z, to_y, to_x = matrix_row(matrix, m, 0), matrix_row(matrix, m, 1), matrix_row(matrix, m, 2)
+        for i in range(first, end, WIDTH):
+            qy, qx = rows_and_columns(i, first, columns)
+            qz = splat(z)
+            if f >= 0:
+                qz = qz + load(field, (f, 0, z, i), 0)
+                qy = qy + load(field, (f, 1, z, i), 0)
+                qx = qx + load(field, (f, 2, z, i), 0)
+            pz = to_z[3] + to_z[0] * qz + to_z[1] * qy + to_z[2] * qx
+            py = to_y[3] + to_y[0] * qz + to_y[1] * qy + to_y[2] * qx
+            px = to_x[3] + to_x[0] * qz + to_x[1] * qy + to_x[2] * qx
+            inside = if_between(1, -0.5, pz, depth - _PADDING - 0.5)
+            inside = if_between(inside, -0.5, py, height - _PADDING - 0.5)
+            store(out, (b, channels, z, i), if_between(inside, -0.5, px, width - _PADDING - 0.5))
+            (lz, wz), (ly, wy), (lx, wx) = _taps(pz, depth), _taps(py, height), _taps(px, width)
+            index = flat_index(lz, ly, lx, height, width)
+            for c in range(channels):
+                value = splat(0)
+                for plane in range(4):
+                    in_plane = splat(0)
+                    for row in range(4):
+                        start = (((first_channel + c) * depth + plane) * height + row) * width
+                        c0, c1 = gather_pairs(source, start, index)
+                        c2, c3 = gather_pairs(source, start + 2, index)
+                        in_plane = in_plane + wy[row] * (wx[0] * c0 + wx[1] * c1 + wx[2] * c2 + wx[3] * c3)
+                    value = value + wz[plane] * in_plane
+                store(out, (b, c, z, i), value)

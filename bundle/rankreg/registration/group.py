@@ -1,0 +1,45 @@
+"""What passes from stage to stage: the scans, and the transforms found so far."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from rankreg.geometry.transform import Transform
+from rankreg.losses.guidance import Guidance
+from rankreg.networks import RegistrationNet
+from rankreg.preprocessing.scan import Scan
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScanGroup:
+    """Each transform maps the fixed scan, which may be a template, to its member.
+
+    A pair is a group of one. While its starts compete, the moving scan is a member once for each.
+    """
+
+    fixed: Scan
+    members: tuple[Scan, ...]
+    transforms: tuple[Transform, ...]
+    network: RegistrationNet | None = None
+    guidance: Guidance = Guidance()
+
+    @property
+    def moving(self) -> Scan:
+        """Of a pair."""
+        return self.members[0]
+
+    @property
+    def transform(self) -> Transform:
+        """Of a pair; the leading one, while starts compete."""
+        return self.transforms[0]
+
+    def with_transforms(self, transforms: Iterable[Transform]) -> "ScanGroup":
+        return dataclasses.replace(self, transforms=tuple(transforms))
+
+    def with_starts(self, transforms: Iterable[Transform]) -> "ScanGroup":
+        """The pair with any number of competing transforms."""
+        starts = tuple(transforms)
+        return dataclasses.replace(self, members=(self.moving,) * len(starts), transforms=starts)
+
+    def with_scans(self, fixed: Scan, moving: Scan) -> "ScanGroup":
+        """The pair with its scans prepared in another way."""
+        return dataclasses.replace(self, fixed=fixed, members=(moving,) * len(self.members))

@@ -1,0 +1,112 @@
+"""What is measured about a pair. Plans follow from this record and the two grids, and from nothing else."""
+
+import dataclasses
+import math
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rankreg.geometry.transform import Transform, as_batch
+from rankreg.ops.blocks import match_blocks
+from rankreg.ops.constants import per_axis
+from rankreg.ops.sampling import sample
+from rankreg.registration.alignment import AlignmentScorer
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.planning import constants
+
+Motion = Literal["rigid", "smooth", "free"]
+_TINY = 1e-12
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurements:
+    """None is what this run had no need to measure."""
+
+    noise: float  # over the intensity range
+    same_contrast: bool = False
+    same_subject: bool | None = None
+    motion: Motion | None = None  # the simplest that explains the pair
+    polarity: float | None = None
+    agreement: dict[str, float] = dataclasses.field(default_factory=dict)  # after each trial
+    strain: float | None = None  # of the free trial
+    free_lead: float | None = None  # of the free trial over the smooth one
+    blank: tuple[str, ...] = ()  # the scans whose blank parts hide tissue
+    missing_tissue: tuple[str, ...] = ()  # the scans in which something was left out that the other lacks
+
+    def as_dict(self) -> dict[str, Any]:
+        """For result.json, in the words of the options that override them."""
+        words = {True: "same", False: "different", None: None}
+        measured = dataclasses.asdict(self)
+        findings = {"subjects": words[measured.pop("same_subject")], "contrast": words[measured.pop("same_contrast")]}
+        return findings | {"measurements": measured}
+
+
+def edges_run_alike(pair: ScanGroup, spacing_mm: float) -> bool:
+    """A first guess at one contrast: edges run the same way in both scans at every plausible start."""
+    alignments = AlignmentScorer(pair.fixed, pair.moving, spacing_mm)(pair.transforms)
+    least_score = constants.PLAUSIBLE * max(alignment.score(signed=False) for alignment in alignments)
+    plausible = [alignment for alignment in alignments if alignment.score(signed=False) >= least_score]
+    return min(alignment.polarity for alignment in plausible) > constants.GUESSED_POLARITY
+
+
+class Agreement:
+    """The correlation r of each small block inside the body, under a pair's transform."""
+
+    def __init__(self, pair: ScanGroup, spacing_mm: float) -> None:
+        fixed, moving = (scan.reduced(spacing_mm) for scan in (pair.fixed, pair.moving))
+        warped = pair.transform.resample(moving.equalised.values[:, :1], moving.grid, fixed.grid)
+        warped[:, 1:] *= fixed.foreground
+        if moving.weight is not None:
+            warped[:, 1:] *= pair.transform.resample(moving.weight, moving.grid, fixed.grid)[:, :1]
+        side = constants.BLOCK_SIDE_VOX if fixed.grid.spans.all() else constants.FLAT_BLOCK_SIDE_VOX
+        blocks = match_blocks(fixed.equalised.values[:, :1], warped, side, constants.BLOCK_FLOOR)
+        self.correlation, count = blocks.correlation.flatten().cpu(), blocks.count.flatten().cpu()
+        self.mean = float((count * self.correlation.square()).sum() / (count.sum() + _TINY))  # of r²
+        # The body's outline runs the same way in every contrast, and says nothing about what lies within.
+        self.interior = count > constants.INTERIOR_SHARE * count.max()
+
+    @property
+    def polarity(self) -> float:
+        """+1 if every edge runs the same way in both scans, and −1 if every one is reversed."""
+        return _balance(self.correlation[self.interior])
+
+    def lead_over(self, other: "Agreement") -> float:
+        """+1 if this is the better one in every block where the two differ much, and −1 if the other is."""
+        return _balance((self.correlation.square() - other.correlation.square())[self.interior & other.interior])
+
+
+def _balance(values: Tensor) -> float:
+    """Cubes let the clear cases speak, and not the many that chance decides."""
+    cubes = values**3
+    return float(cubes.sum() / (cubes.abs().sum() + _TINY))
+
+
+def deformation_mm(pair: ScanGroup, spacing_mm: float) -> float:
+    """The length of the displacement that nineteen in twenty points of the body stay within."""
+    transform, body = pair.transform, pair.fixed.reduced(spacing_mm)
+    nodes = transform.field_grid
+    lengths = (transform.field * per_axis(nodes.spacing_mm, transform.field)).norm(dim=1, keepdim=True)
+    inside = sample(body.foreground, None, as_batch(body.grid.inverse @ nodes.affine, lengths), nodes.shape) > 0.5
+    return float(torch.quantile(lengths[inside], 0.95)) if inside.any() else 0.0
+
+
+def strain(transform: Transform) -> float:
+    """The root mean square of a field's stretch along the axes, about its mean."""
+    spanning = np.flatnonzero(transform.field_grid.spans).tolist()
+    return math.sqrt(sum(float(transform.field[0, axis].diff(dim=axis).var()) for axis in spanning))
+
+
+def hidden_tissue(pair: ScanGroup, spacing_mm: float) -> tuple[float, float]:
+    """For the fixed scan and then the moving one: the share of the other's body that lies where it is left out."""
+    fixed, moving = (scan.reduced(spacing_mm) for scan in (pair.fixed, pair.moving))
+    transform: Transform = pair.transform
+    fixed_counts, moving_counts = (
+        torch.ones_like(s.foreground) if s.weight is None else s.weight for s in (fixed, moving)
+    )
+    parts = transform.resample(torch.cat([moving.foreground, moving_counts], 1), moving.grid, fixed.grid)
+    moving_body, moving_counts, overlap = parts.split(1, 1)
+    bodies_and_counts = (moving_body * overlap, fixed_counts), (fixed.foreground * overlap, moving_counts)
+    first, second = (float((body * (1 - counts)).sum() / (body.sum() + _TINY)) for body, counts in bodies_and_counts)
+    return first, second
