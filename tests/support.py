@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import os
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 from rankreg.cli import main
+from rankreg.io.dicom.frames import save_dataset
 from rankreg.training.phantoms import phantom
 
 ROOT = Path(__file__).parents[1]
@@ -140,7 +142,7 @@ def write_dicom(image, folder, series=1):
         tags.Rows, tags.Columns = plane.shape
         tags.SamplesPerPixel, tags.PhotometricInterpretation, tags.PixelRepresentation = 1, "MONOCHROME2", 1
         tags.BitsAllocated, tags.BitsStored, tags.HighBit, tags.PixelData = 16, 16, 15, plane.tobytes()
-        tags.save_as(folder / f"{series}-{999 - index}.dcm", enforce_file_format=True)
+        save_dataset(tags, folder / f"{series}-{999 - index}.dcm")
     return folder
 
 
@@ -246,19 +248,20 @@ def run_bundle(name, *configs, **options):
     bundle.run(name, config_file=[str(ROOT / "configs" / f"{config}.json") for config in configs], **options)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextlib.contextmanager
-def label_server(folder):
-    """A client of a MONAI Label server on loopback, for the scans in `folder`/studies."""
+def served(words, port, **options):
+    """A client of a server that this starts on loopback."""
     import httpx
 
-    assert main(["init", str(folder)]) == 0
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = f"--app label_app --studies studies --host 127.0.0.1 --port {port} --conf labels organ,wall,cavity,small"
-    server = subprocess.Popen([sys.executable, "-m", "monailabel.main", "start_server", *options.split()], cwd=folder)
+    server = subprocess.Popen(words, **options)
     try:
-        fresh = httpx.Limits(max_keepalive_connections=0)  # the server drops its connection after an error
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False, limits=fresh) as client:
+        fresh = httpx.Limits(max_keepalive_connections=0)  # a server may drop its connection after an error
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=240, trust_env=False, limits=fresh) as client:
             for _ in range(600):
                 assert server.poll() is None
                 with socket.socket() as probe:
@@ -269,3 +272,15 @@ def label_server(folder):
     finally:
         server.kill()
         server.wait()
+
+
+def label_server(folder, studies="studies"):
+    """A client of a MONAI Label server, for the scans in a subfolder of `folder`, or on a DICOMweb server."""
+    assert main(["init", str(folder)]) == 0
+    port = free_port()
+    options = (
+        f"--app label_app --studies {studies} --host 127.0.0.1 --port {port} --conf labels organ,wall,cavity,small"
+    )
+    environment = os.environ | {"MONAI_LABEL_DICOMWEB_CACHE_PATH": str(folder / "cache"), "no_proxy": "127.0.0.1"}
+    words = [sys.executable, "-m", "monailabel.main", "start_server", *options.split()]
+    return served(words, port, cwd=folder, env=environment)

@@ -206,9 +206,14 @@ def test_a_deformable_registration_is_read_by_the_standards_equation():
     assert error_mm(field_transform("back.nii"), sitk.DisplacementFieldTransform(truth), GRID + 1) < 1e-3
 
 
-def test_a_segmentation_names_its_true_algorithm():
-    write(sitk.Cast(PHANTOM > 400, sitk.sitkUInt8), "mask.nii")
-    assert command("apply turn.tfm mask.nii --reference fixed --out seg.dcm") == 0
+def test_a_segmentation_is_read_back_and_names_its_true_algorithm():
+    labels = itk_phantom(0, (20, 28, 28), 5.0)[1]
+    write(labels, "labels.nii")
+    assert command("apply turn.tfm labels.nii --reference fixed --out seg.dcm") == 0
+    sitk.WriteTransform(sitk.TranslationTransform(3), "still.tfm")
+    read = rankreg.apply("still.tfm", "seg.dcm", reference="fixed")
+    assert np.mean(read.array != array(sitk.Resample(labels, GRID, TURN, sitk.sitkNearestNeighbor))) < 1e-4
+    assert read.names[2] == "Label 2"
     [algorithm] = pydicom.dcmread("seg.dcm").SegmentSequence[0].SegmentationAlgorithmIdentificationSequence
     [family], truth = algorithm.AlgorithmFamilyCodeSequence, pydicom.sr.codedict.codes.cid7162.DeformableModels
     assert (family.CodeValue, family.CodeMeaning) == (truth.value, truth.meaning)

@@ -125,7 +125,7 @@ class LabelMap:
         if not has_suffix(path, (".dcm",)):
             write_volume(path, volume)
             return
-        from rankreg.io.dicom.seg import write_segmentation
+        from rankreg.io.dicom.seg_writer import write_segmentation
 
         scan = None if series is None else read_volume(series)
         if scan is not None and not scan.is_rectangular:

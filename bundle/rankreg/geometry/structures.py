@@ -18,8 +18,8 @@ from rankreg.io.dicom.rtstruct import Outline, Raster, rasterised, usual_gap_mm
 from rankreg.io.dicom.rtstruct_writer import slices_of, write_structure_set
 from rankreg.io.files import write_volume
 from rankreg.io.paths import FilePath, has_suffix
-from rankreg.io.segments import colour_of
-from rankreg.io.volume import Segment, check_size
+from rankreg.io.segments import colour_of, layered
+from rankreg.io.volume import Segment
 
 _COARSE = 4  # voxels between the points that look for a structure
 
@@ -109,24 +109,12 @@ class Structures:
             outlines = [dataclasses.replace(each.outline, polygons=self._polygons(each, levels)) for each in self.items]
             write_structure_set(path, outlines, series)
         else:
-            layers, segments = self._layers(str(path))
-            kind = "layers" if len(layers) > 1 else "scalar"
-            write_volume(path, self.grid.volume(np.stack(layers), kind=kind, segments=tuple(segments)))
-
-    def _layers(self, name: str) -> tuple[list[np.ndarray], list[Segment]]:
-        """Each structure goes into the first layer that has room for it."""
-        layers: list[np.ndarray] = []
-        segments = []
-        for value, each in enumerate(self.items, 1):
-            inside = each.depth > 0
-            free = (index for index, layer in enumerate(layers) if not layer[each.box][inside].any())
-            index = next(free, len(layers))
-            if index == len(layers):
-                check_size(self.grid.shape[::-1], name, index + 1)
-                layers.append(np.zeros(self.grid.shape, np.min_scalar_type(len(self.items))))
-            layers[index][each.box][inside] = value
-            segments.append(Segment(each.outline.name, index, value, each.outline.colour))
-        return layers, segments
+            masks = (
+                (Segment(each.outline.name, 0, value, each.outline.colour), self._mask(each))
+                for value, each in enumerate(self.items, 1)
+            )
+            layers, segments = layered(masks, str(path))
+            write_volume(path, self.grid.volume(layers, kind="layers", segments=segments))
 
     def _polygons(self, structure: Structure, levels: np.ndarray) -> list[np.ndarray]:
         """Its contours at these heights, which are indices along the grid's first axis."""

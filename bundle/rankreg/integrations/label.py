@@ -1,9 +1,12 @@
 """The tasks of the MONAI Label app. Each finished label map in the datastore is an atlas."""
 
+import dataclasses
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from monailabel.interfaces.datastore import Datastore, DefaultLabelTag
 from monailabel.interfaces.exception import MONAILabelError, MONAILabelException
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
@@ -11,15 +14,19 @@ from monailabel.interfaces.tasks.strategy import Strategy
 
 from rankreg.errors import InputError
 from rankreg.geometry.image import Image, LabelMap
+from rankreg.integrations.label_store import SegmentationStore
 from rankreg.io.digest import stamp
 from rankreg.workflows.register import register
 from rankreg.workflows.segment import segment
 
 _EXTENSIONS = (".nii.gz", ".nii", ".nrrd")
+_LABEL_TYPES = ("uint8", "uint16")
 _SCORED_AT_ONCE, _QUICKLY = 20, {"most_atlases": 5, "fusion": "local", "preset": "fast"}
 
 
 def _atlases(datastore: Datastore) -> list[tuple[str, str]]:
+    if isinstance(datastore, SegmentationStore):
+        return datastore.atlases()
     final = DefaultLabelTag.FINAL
     return [
         (datastore.get_image_uri(study), datastore.get_label_uri(datastore.get_label_by_image_id(study, final), final))
@@ -42,11 +49,12 @@ class _Task(InferTask):
         except InputError as error:
             raise MONAILabelException(MONAILabelError.INVALID_INPUT, str(error)) from error
         extension = request.get("result_extension")
-        with tempfile.NamedTemporaryFile(
-            suffix=extension if extension in _EXTENSIONS else ".nii.gz", delete=False
-        ) as file:
-            result.save(file.name)
-        return file.name, facts
+        if isinstance(result, LabelMap) and request.get("result_dtype") in _LABEL_TYPES:  # OHIF reads no other
+            result = dataclasses.replace(result, dtype=np.dtype(request["result_dtype"]))
+        descriptor, path = tempfile.mkstemp(extension if extension in _EXTENSIONS else ".nii.gz")
+        os.close(descriptor)  # Windows replaces no open file
+        result.save(path)
+        return path, facts
 
     def run(self, request: dict[str, Any]) -> tuple[Image | LabelMap, dict[str, Any]]:
         raise NotImplementedError

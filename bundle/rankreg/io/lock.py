@@ -24,17 +24,21 @@ def locked(path: Path, what: Path) -> Iterator[None]:
     descriptor = _acquire(path)
     if descriptor is None:
         raise InputError(f"{what}: another rankreg command is writing there; wait for it, or write elsewhere")
-    _holders[path] = os.getpid(), threading.get_ident()
-    try:
+    with contextlib.ExitStack() as release:  # which undoes these from the last to the first
+        if sys.platform == "win32":  # it deletes no open file
+            release.callback(_delete, path)
+            release.callback(os.close, descriptor)
+        else:
+            release.callback(os.close, descriptor)
+            release.callback(_delete, path)
+        _holders[path] = os.getpid(), threading.get_ident()
+        release.callback(_holders.pop, path)
         yield
-    finally:
-        del _holders[path]
-        if sys.platform == "win32":  # which deletes no open file
-            os.close(descriptor)
-        with contextlib.suppress(OSError):
-            path.unlink()
-        if sys.platform != "win32":
-            os.close(descriptor)
+
+
+def _delete(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _acquire(path: Path) -> int | None:

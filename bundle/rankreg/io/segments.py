@@ -2,12 +2,12 @@
 
 import colorsys
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from rankreg.errors import InputError
-from rankreg.io.volume import Segment, Volume, Wanted
+from rankreg.io.volume import Segment, Volume, Wanted, check_size
 
 
 def colour_of(index: int) -> tuple[float, float, float]:
@@ -16,7 +16,6 @@ def colour_of(index: int) -> tuple[float, float, float]:
 
 
 def read(layers: Volume, header: Mapping[str, str], name: str, wanted: Wanted) -> Volume:
-    """One label map; or the layers themselves, if segments overlap and the caller takes anything."""
     segments: list[Segment] = []
     while f"{(prefix := f'Segment{len(segments)}_')}ID" in header:
         layer = int(header.get(f"{prefix}Layer", len(segments) if len(layers.array) > 1 else 0))
@@ -25,7 +24,25 @@ def read(layers: Volume, header: Mapping[str, str], name: str, wanted: Wanted) -
         title = header.get(f"{prefix}Name", header[f"{prefix}ID"])
         colour = tuple(map(float, header.get(f"{prefix}Color", "").split())) or colour_of(len(segments))
         segments.append(Segment(title, layer, int(header.get(f"{prefix}LabelValue", 1)), colour))
-    layers = dataclasses.replace(layers, kind="layers", segments=tuple(segments))
+    return merged_if_wanted(dataclasses.replace(layers, kind="layers", segments=tuple(segments)), name, wanted)
+
+
+def layered(masks: Iterable[tuple[Segment, np.ndarray]], name: str) -> tuple[np.ndarray, tuple[Segment, ...]]:
+    """The layers, and the segments with their places in them. Each goes into the first layer that has room for it."""
+    layers: list[np.ndarray] = []
+    placed = []
+    for segment, mask in masks:
+        index = next((index for index, layer in enumerate(layers) if not layer[mask].any()), len(layers))
+        if index == len(layers):
+            check_size(mask.shape[::-1], name, index + 1)
+            layers.append(np.zeros(mask.shape, np.uint16))
+        layers[index][mask] = segment.value
+        placed.append(segment._replace(layer=index))
+    return np.stack(layers).astype(np.min_scalar_type(max(each.value for each in placed))), tuple(placed)
+
+
+def merged_if_wanted(layers: Volume, name: str, wanted: Wanted) -> Volume:
+    """One label map; or the layers themselves, if segments overlap and the caller takes anything."""
     overlaps = len(layers.array) > 1 and np.count_nonzero(layers.array, axis=0).max() > 1
     return layers if overlaps and wanted == "anything" else merged(layers, name)
 

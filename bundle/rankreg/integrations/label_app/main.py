@@ -7,20 +7,25 @@ from typing import Any
 
 import rankreg
 from monailabel.interfaces.app import MONAILabelApp
+from monailabel.tasks.activelearning.random import Random
 from rankreg.integrations.label import LeastCertain, RegisterTask, SegmentTask
+from rankreg.integrations.label_store import SegmentationStore
 
 
 class RankregApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
+        self.ids = {name.strip(): label for label, name in enumerate(conf.get("labels", "structure").split(","), 1)}
         super().__init__(app_dir, studies, conf, "rankreg", "Atlas segmentation and registration", rankreg.__version__)
 
+    def _init_dicomweb_datastore(self) -> SegmentationStore:
+        return SegmentationStore(self.studies, self.ids)
+
     def init_infers(self) -> dict[str, Any]:
-        names, model = self.conf.get("labels", "structure").split(","), self.conf.get("model")
-        labels = {name.strip(): label for label, name in enumerate(names, 1)}
+        model = self.conf.get("model")
         return {
-            "segment": SegmentTask(self.datastore(), model, labels),
+            "segment": SegmentTask(self.datastore(), model, self.ids),
             "register": RegisterTask(self.datastore(), model),
         }
 
     def init_strategies(self) -> dict[str, Any]:
-        return {"least_certain": LeastCertain()}
+        return {"least_certain": LeastCertain(), "random": Random()}

@@ -32,8 +32,9 @@ from rankreg.io.paths import FilePath
 from rankreg.io.volume import FLIP_LPS, Volume
 
 _CLASSES = {"CT": CTImageStorage, "MR": MRImageStorage, "PT": PositronEmissionTomographyImageStorage}
+_IMAGE_TYPES = {"CT": "DERIVED SECONDARY AXIAL", "MR": "DERIVED SECONDARY MPR", "PT": "DERIVED PRIMARY"}
 _OF_ANY_SCAN = (
-    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime", "BodyPartExamined", "Laterality"),
+    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime", "Laterality"),
     *("ProtocolName", "ContrastBolusAgent", "LossyImageCompression", "LossyImageCompressionRatio"),
 )
 # For each modality: the tags that must be there, even if empty, and those that are kept if they are.
@@ -48,7 +49,7 @@ _REQUIRED = {
 }
 _KEPT = {
     "CT": ("RescaleType", "ConvolutionKernel"),
-    "MR": ("ScanningSequence", "SequenceVariant", "InversionTime", "FlipAngle", "MagneticFieldStrength"),
+    "MR": ("ScanningSequence", "SequenceVariant", "FlipAngle", "MagneticFieldStrength"),
     "PT": ("Units", "SUVType", "CountsSource", "DecayCorrection", "DecayFactor", "FrameReferenceTime"),
 }
 _OF_A_DOSE = (
@@ -71,13 +72,17 @@ def write_series(folder: Path, volume: Volume, onto: FilePath, source: FilePath)
     originals, values = headers_of(source), volume.array[0]
     modality = originals[0].Modality
     common = new_object(_CLASSES[modality], modality, "Registered", originals[0], headers_of(onto)[0])
-    for name in _REQUIRED[modality]:
+    for name in ("Laterality", *_REQUIRED[modality]):
         setattr(common, name, None)
     copy_tags(originals[0], common, (*_OF_ANY_SCAN, *_REQUIRED[modality], *_KEPT[modality]))
+    if "IR" in common.get("ScanningSequence", ()):
+        common.InversionTime = originals[0].get("InversionTime")
     common.SeriesNumber, common.DerivationDescription = SERIES_NUMBER + 1, common.SeriesDescription
-    common.ImageType = ["DERIVED", "PRIMARY"] if modality == "PT" else ["DERIVED", "SECONDARY", "REFORMATTED"]
+    common.ImageType = _IMAGE_TYPES[modality].split()
     _describe_planes(common, volume)
-    stored = _stored(values, common, is_whole=all(_has_whole_values(each) for each in originals))
+    stored, slope = _in_16_bits(values, common, is_whole=all(map(_has_whole_values, originals)))
+    if slope != 1 or modality != "MR":
+        common.RescaleSlope, common.RescaleIntercept = f"{slope:.8g}", 0
     if modality == "PT":
         common.SeriesType, common.NumberOfSlices = ["STATIC", "IMAGE"], len(values)
     sources = references(originals)
@@ -95,16 +100,14 @@ def _has_whole_values(header: Any) -> bool:
     return all(float(header.get(name) or 0) % 1 == 0 for name in ("RescaleSlope", "RescaleIntercept"))
 
 
-def _stored(values: np.ndarray, image: Any, is_whole: bool) -> np.ndarray:
-    """In 16 bits. Whole units, such as Hounsfield's, are stored as they are: some systems ignore a slope."""
+def _in_16_bits(values: np.ndarray, image: Any, is_whole: bool = False) -> tuple[np.ndarray, float]:
+    """The numbers to store, and their slope. Whole units, such as Hounsfield's, stay: some systems ignore a slope."""
     dtype = np.dtype("<i2" if values.min() < 0 else "<u2")
     finest = max(float(abs(values).max()), 1e-30) / (np.iinfo(dtype).max - 1)
     slope = 1.0 if is_whole and finest <= 1 else float(f"{finest:.8g}")
-    if slope != 1 or image.Modality != "MR":
-        image.RescaleSlope, image.RescaleIntercept = f"{slope:.8g}", 0
     image.BitsAllocated, image.BitsStored, image.HighBit = 16, 16, 15
     image.PixelRepresentation = int(dtype.kind == "i")
-    return np.round(values / slope).astype(dtype)
+    return np.round(values / slope).astype(dtype), slope
 
 
 @quietly()
@@ -122,13 +125,12 @@ def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath)
     values = volume.array[0] if is_signed else volume.array[0].clip(min=0)  # a sharp kernel overshoots
     if step_mm < 0:  # most systems want the frames to rise
         values, affine[:3, 3] = values[::-1], (affine @ [0, 0, len(values) - 1, 1])[:3]
-    scaling = float(f"{max(float(abs(values).max()), 1e-9) / 2e9:.8g}")
     dose.OperatorsName, dose.DoseComment = "", "Resampled, not recalculated"
     dose.ImagePositionPatient, dose.NumberOfFrames = decimals(affine[:3, 3]), len(values)
     dose.GridFrameOffsetVector = decimals(abs(step_mm) * np.arange(len(values)))
+    stored, scaling = _in_16_bits(values, dose)
     dose.FrameIncrementPointer, dose.DoseGridScaling = dose["GridFrameOffsetVector"].tag, f"{scaling:.8g}"
-    dose.BitsAllocated, dose.BitsStored, dose.HighBit, dose.PixelRepresentation = 32, 32, 31, int(is_signed)
-    dose.add_new("PixelData", "OW", np.round(values / scaling).astype("<i4").tobytes())
+    dose.add_new("PixelData", "OW", stored.tobytes())
     write_object(path, dose)
 
 

@@ -12,6 +12,7 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pydicom.valuerep import TM
 
 from rankreg.errors import InputError
+from rankreg.io.paths import files_under
 from rankreg.io.volume import check_size
 
 TO_RAS = np.array([-1.0, -1.0, 1.0])
@@ -24,6 +25,7 @@ _GROUPS = {
     "ImagePositionPatient": "PlanePositionSequence",
     "ImageOrientationPatient": "PlaneOrientationSequence",
     "PixelSpacing": "PixelMeasuresSequence",
+    "SpacingBetweenSlices": "PixelMeasuresSequence",
     "SliceThickness": "PixelMeasuresSequence",
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
@@ -81,6 +83,15 @@ def _is_explicit(path: Path) -> bool:
     """Whether the first element of a bare data set names its value representation."""
     with path.open("rb") as file:
         return file.read(6)[4:].isalpha()
+
+
+def sole_class_in(path: Path) -> str | None:
+    """The SOP class of a file, or of a folder's only file."""
+    files = files_under(path)
+    try:
+        return read_dataset(files[0], pixels=False).get("SOPClassUID") if len(files) == 1 else None
+    except Exception:  # the reader of images will say what is wrong with it
+        return None
 
 
 def frames_in(path: Path) -> list[Frame] | None:
@@ -154,7 +165,7 @@ def _frame(path: Path, index: int, tags: Any, groups: Sequence[Any]) -> Frame:
         (int(tags.Rows), int(tags.Columns)),
         axes,
         position,
-        abs(float(tags.get("SpacingBetweenSlices") or value("SliceThickness") or 1)),
+        abs(float(value("SpacingBetweenSlices") or value("SliceThickness") or 1)),
         (slope, float(value("RescaleIntercept", 0))),
         _contrast(value),
         int(value("AcquisitionNumber", 0)),

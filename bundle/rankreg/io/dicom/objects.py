@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pydicom
-from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 import rankreg
@@ -66,6 +66,7 @@ def headers_of(series: FilePath) -> list[Any]:
         }
         for name, value in stand_ins.items():
             setattr(header, name, header.get(name) or value)
+        header.StudyID = header.StudyID[:16]  # anonymisers make it longer than DICOM allows
     return headers
 
 
@@ -105,9 +106,9 @@ def references(headers: Sequence[Any]) -> list[Any]:
 
 
 def write_object(path: FilePath, dataset: Any) -> None:
-    """In the implicit encoding, which every system reads, and in which a long contour fits."""
+    """Only the implicit encoding has room for a long contour."""
     dataset.remove_private_tags()
     dataset.file_meta = pydicom.dataset.FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian if "PixelData" in dataset else ImplicitVRLittleEndian
     with replacing(path) as partial:
         save_dataset(dataset, Path(partial))

@@ -4,35 +4,35 @@ ITK's reader would space slices evenly and squarely, give all frames the first o
 """
 
 import collections
-import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pydicom
 
 from rankreg.errors import InputError
+from rankreg.io import segments
 from rankreg.io.dicom import rtstruct
-from rankreg.io.dicom.frames import Frame, read_dataset, save_dataset
+from rankreg.io.dicom.frames import Frame, sole_class_in
+from rankreg.io.dicom.pixels import stored_pixels
+from rankreg.io.dicom.seg_reader import read_segmentation
 from rankreg.io.dicom.series import chosen_volumes
+from rankreg.io.paths import files_under
 from rankreg.io.volume import Timing, Volume, Wanted, check_size
 
 _TOLERANCE = 0.05  # of a voxel
 _ROUNDING_MM = 0.1  # some scanners and anonymisers keep one decimal of a position
-_PIXEL_TAGS = (
-    *("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "PixelRepresentation"),
-    *("BitsAllocated", "BitsStored", "HighBit", "PixelData"),
-)
 
 
 def read(path: Path, choice: str | None, wanted: Wanted) -> Volume:
-    """A folder of slices, one file of one or many frames, or a structure set."""
+    """A folder of slices, one file of one or many frames, a structure set, or a segmentation."""
     if wanted == "field":
         raise InputError(f"{path}: DICOM, where a displacement field is needed")
     if rtstruct.is_structure_set(path):
         return rtstruct.read_as_labels(path, choice)
+    if sole_class_in(path) == pydicom.uid.SegmentationStorage:
+        layers = read_segmentation(files_under(path)[0])
+        return segments.merged_if_wanted(layers, str(path), wanted)
     volumes = chosen_volumes(path, choice, wanted)
     first, frames = volumes[0], [frame for volume in volumes for frame in volume]
     check_size((*first[0].shape[::-1], len(first)), str(path), len(volumes))
@@ -100,36 +100,8 @@ def _values(frames: Sequence[Frame]) -> np.ndarray:
     for place, frame in enumerate(frames):
         by_file[frame.path].append((place, frame))
     for path, own in by_file.items():
-        stored = _stored(path).reshape(-1, *frames[0].shape)
+        stored = stored_pixels(path).reshape(-1, *frames[0].shape)
         for place, frame in own:
             slope, intercept = frame.scale
             values[place] = stored[frame.index] * slope + intercept
     return values
-
-
-def _stored(path: Path) -> np.ndarray:
-    """The whole numbers in a file, before any scaling."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            dataset = read_dataset(path)
-            if dataset.get("SamplesPerPixel", 1) == 1:
-                is_compressed = dataset.file_meta.TransferSyntaxUID.is_compressed
-                return _decompressed(dataset) if is_compressed else dataset.pixel_array
-    except Exception as error:  # pydicom raises a dozen kinds on damaged files
-        raise InputError(f"{path}: its pixels are cut short or damaged ({type(error).__name__})") from None
-    raise InputError(f"{path}: a colour DICOM picture, where a scan is needed")
-
-
-def _decompressed(dataset: Any) -> np.ndarray:
-    """By ITK, which has every codec. It is shown the pixels alone, so that it can neither scale nor invert them."""
-    import SimpleITK as sitk
-
-    bare: Any = pydicom.Dataset({dataset[name].tag: dataset[name] for name in _PIXEL_TAGS if name in dataset})
-    bare.SOPClassUID = pydicom.uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
-    bare.SOPInstanceUID, bare.PhotometricInterpretation = "2.25.1", "MONOCHROME2"
-    bare.file_meta = pydicom.dataset.FileMetaDataset()
-    bare.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID
-    sitk.ProcessObject.SetGlobalWarningDisplay(False)
-    with tempfile.TemporaryDirectory() as scratch:
-        save_dataset(bare, Path(scratch, "pixels.dcm"))
-        return sitk.GetArrayFromImage(sitk.ReadImage(str(Path(scratch, "pixels.dcm")), imageIO="GDCMImageIO"))

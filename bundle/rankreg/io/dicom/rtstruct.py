@@ -10,7 +10,7 @@ import numpy as np
 from pydicom.uid import RTStructureSetStorage
 
 from rankreg.errors import InputError
-from rankreg.io.dicom.frames import TO_RAS, read_dataset
+from rankreg.io.dicom.frames import TO_RAS, read_dataset, sole_class_in
 from rankreg.io.paths import files_under
 from rankreg.io.segments import colour_of
 from rankreg.io.volume import Volume, check_size
@@ -49,12 +49,7 @@ class Raster:
 
 
 def is_structure_set(path: Path) -> bool:
-    """A file, or a folder that holds just that file."""
-    files = files_under(path)
-    try:
-        return len(files) == 1 and read_dataset(files[0], pixels=False).get("SOPClassUID") == RTStructureSetStorage
-    except Exception:  # the reader of images will say what is wrong with it
-        return False
+    return sole_class_in(path) == RTStructureSetStorage
 
 
 def read_outlines(path: Path, choice: str | None = None) -> list[Outline]:
