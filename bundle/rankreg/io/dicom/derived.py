@@ -118,6 +118,8 @@ def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath)
         raise InputError(f"{path}: one DICOM file takes a dose or labels; for a scan, pass --dicom series and a folder")
     dose = new_object(RTDoseStorage, "RTDOSE", "Dose registered", place, place)
     copy_tags(original, dose, _OF_A_DOSE)
+    for plan in dose.get("ReferencedRTPlanSequence") or ():  # some programs leave this required tag empty
+        plan.ReferencedSOPInstanceUID = plan.get("ReferencedSOPInstanceUID") or generate_uid()
     _describe_planes(dose, volume)
     affine, is_signed = FLIP_LPS @ volume.affine, original.get("DoseType") == "ERROR"
     normal = np.cross(affine[:3, 0], affine[:3, 1])
