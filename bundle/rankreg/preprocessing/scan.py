@@ -23,8 +23,8 @@ from rankreg.preprocessing.normalisation import equalised, normalised
 
 _FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
 _BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
-_NEARLY = 0.85
-_UNCOUNTED = 1e-3
+_NEARLY = 0.85  # of an axis's voxels
+_UNCOUNTED = 1e-3  # the weight of a voxel that is left out, where there are no others
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
 
 

@@ -42,7 +42,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     starts, measured = [], []
     for scan in scans:
         planner = solver.planner(reference, scan)
-        starts.append((planner.rigid() if same_subject else planner.first_level()).group.transform)
+        starts.append((planner.linear("rigid") if same_subject else planner.first_level()).group.transform)
         measured.append(dataclasses.replace(planner.measured, same_subject=bool(same_subject)))
     unlike = tuple(n for n, each in enumerate(measured) if not each.same_contrast and scans[n] is not reference)
 
@@ -64,7 +64,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
 def _need_no_free_field(first: Scan, second: Scan, solver: Solver) -> bool:
     """Whether the two least alike members are one patient's, with at most a smooth change between them."""
     planner = solver.planner(first, second)
-    planner.choose_motion()
+    planner.trials.simplest()
     return planner.measured.motion != "free"
 
 
@@ -79,7 +79,7 @@ def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int,
     elif solver.kind != "deformable":
         levels = rules.linear(solver.kind, same_contrast)
     elif same_subject:
-        levels = rules.smooth(same_contrast, near=False)
+        levels = rules.smooth(same_contrast)
     else:
         levels = rules.group_levels(same_contrast)
     for level in levels:

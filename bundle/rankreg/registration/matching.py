@@ -49,7 +49,7 @@ class BlockMatcher:
     def __init__(self, fixed: Scan, moving: Scan, level: Matching) -> None:
         self.fixed, self.moving = (scan.reduced(level.spacing_mm).equalised for scan in (fixed, moving))
         self.grid, self.level = self.fixed.grid, level
-        self.side = constants.BLOCK_SIDE_VOX if self.grid.spans.all() else constants.FLAT_BLOCK_SIDE_VOX
+        self.side = constants.BLOCK_SIDE_VOX
 
     @property
     def block_grid(self) -> Grid:

@@ -18,9 +18,8 @@ from rankreg.ops.sampling import compose
 
 _LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force
 _STRAIN_RATE = 0.6
-_DECAYS = 0.8, 0.98  # Adam's
+_ENERGY_DECAY = 0.98  # Adam's
 _LAST_STEP = 0.8  # of the first
-_WEAK_FORCE = 0.1  # of the level's root mean square force; weaker ones are not scaled up to a full step
 _NO_FORCE = 0.05  # on the scale of correlation; without it, steps would rattle about an exact match
 
 
@@ -115,11 +114,13 @@ class Diffeomorphic:
         field_spacing_vox: float,
         force_sigma_vox: float,
         field_sigma_vox: float,
+        momentum: float,
+        weak_force: float,
         anchored: bool,
         least_force: float | None,
     ) -> None:
         self.start, self.level, self.least_force = transforms, level, least_force or _NO_FORCE
-        self.matrices = _matrices_of(transforms)
+        self.matrices, self.decays, self.weak_force = _matrices_of(transforms), (momentum, _ENERGY_DECAY), weak_force
         self.nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(field_spacing_vox * level.spacing_mm)))
         self.displacement = torch.cat([transform.field_on(self.nodes) for transform in transforms])
         self.anchor, self.last_seen = self.displacement if anchored else None, self.displacement
@@ -138,10 +139,10 @@ class Diffeomorphic:
     def step(self, force: Tensor, iteration: int) -> None:
         force = self.gather(force)
         if iteration == 0:
-            self.floor = _WEAK_FORCE * force.square().mean((1, 2, 3, 4)).sqrt() + self.least_force
-        first, second = 1 - _DECAYS[0] ** (iteration + 1), (1 - _DECAYS[1] ** (iteration + 1)) ** 0.5
+            self.floor = self.weak_force * force.square().mean((1, 2, 3, 4)).sqrt() + self.least_force
+        first, second = 1 - self.decays[0] ** (iteration + 1), (1 - self.decays[1] ** (iteration + 1)) ** 0.5
         steps = self.steps * np.float32(second / first * _LAST_STEP ** (iteration / self.level.iterations))
-        update = adam_step(force, self.moments, self.gains, steps, _DECAYS, self.floor, second)
+        update = adam_step(force, self.moments, self.gains, steps, self.decays, self.floor, second)
         self.displacement = self.regularised(compose(self.displacement, update))
 
     def regularised(self, displacement: Tensor) -> Tensor:

@@ -12,8 +12,9 @@ from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import plain_starts
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning.measurements import Measurements
-from rankreg.registration.planning.planner import Choices, Planner
+from rankreg.registration.planning.planner import Planner
 from rankreg.registration.planning.rules import refinement
+from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.initialization import Initialization
 from rankreg.registration.stages.network import Network

@@ -24,7 +24,7 @@ from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
 from rankreg.registration.groupwise import solve_group
-from rankreg.registration.planning.planner import Choices
+from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.report.group import group_page
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for

@@ -20,7 +20,7 @@ from rankreg.preprocessing.scan import Scan
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.plan import KINDS, Plan
 from rankreg.registration.planning.constants import PRESETS
-from rankreg.registration.planning.planner import Choices
+from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solver import METRICS
 from rankreg.registration.stages.network import Network
 

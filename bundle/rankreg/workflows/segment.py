@@ -24,8 +24,8 @@ from rankreg.io.paths import FilePath
 from rankreg.metrics.structures import score_structures
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.planning.constants import PRESETS
-from rankreg.registration.planning.planner import Choices
 from rankreg.registration.planning.rules import Rules
+from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.preparation import BiasCorrection
 from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names

@@ -1,84 +1,152 @@
-SEARCH_SIDE, LARGEST_SEARCH_SIDE = 14, 48
-SEARCH_EDGE_WEIGHT, SEARCH_DETAIL_SIGMA_VOX, SEARCH_FLOOR = 0.7, 2.0, 1e-3
-NEAR_STARTS, WORTH_SEARCHING = 3, 0.7
-ALL_TURNS, GLANCE_SIDE, GLANCE_SHARE = 1000, 8, 0.7
-VOXELS_A_TURN, FAR_TURNS, FAR_STARTS_A_TURN = 2e4, (4, 48), 0.25
-APART_VOX, WORTH_KEEPING = 0.8, 0.6
-MOVED_HANDICAP, SHIFT_HANDICAP, FAR_SHIFT = 1.12, 2.2, 0.3
-FAR_TURN_DEGREES, TURN_HANDICAP = (30, 120), 1.4
-BLOCK_SIDE_VOX, FLAT_BLOCK_SIDE_VOX, BLOCK_FLOOR, BLOCK_SHARPNESS, OUTLIER_SHIFTS, PW = 4, 4, 1e-5, 0.5, 1.0, 1
-DAMPING, LONGEST_STEP_VOX, LARGEST_GAIN = 0.002, 1.5, 3
-WAVE_MARGIN, BENDING_POWER, SOLVER_STEPS, CHEQUER_BLOCKS = 0.15, 2, 10, 2
-STIFFNESSES = (1e6, 1e4, 1e3, 1e2, 10, 1)
-CVGAIN, CVF, EGAIN = 0.0, 1, 2
-LOG=[]; SEL=[]
-EQ=0.75
-CHECK_EVERY=5
-from typing import NamedTuple
+"""Every constant that planning and the stages depend on, with its reason.
+
+None is a length in millimetres or an intensity. They were set on the training splits of all the benchmark sets together.
+`python -m tests.benchmarks.thresholds` measures those that separate kinds of pair again, on any data.
+"""
+
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]
 
 
 class Preset(NamedTuple):
-    effort: float  # multiplies the iterations
+    effort: float  # multiplies the iterations, and the voxels that block matching may use
     coarsening: float  # multiplies the finest spacing
-    most_voxels: float  # on the finest level
-    field_spacing_vox: float
-    stiffening_vox: float = 0  # added to the field's smoothing on all levels but the last
+    most_voxels: float  # on the finest free level
+    stiffening_vox: float = 0  # added to a free field's smoothing on all levels but the last
+    both_ways: bool = False  # a free field is the mean of those found in the two directions
+
+
 PRESETS = {
-    "fast": Preset(0.7, 1.4, 1e6, 2),
-    "default": Preset(1, 1, 6e6, 2),
-    "accurate": Preset(3, 1, 2e7, 1.3),
-    "smooth": Preset(1, 1, 6e6, 2, 1.3),
+    "fast": Preset(0.7, 1.4, 1e6),
+    "default": Preset(1, 1, 6e6),
+    "accurate": Preset(1, 1, 2e7, both_ways=True),
+    "smooth": Preset(1, 1, 6e6, stiffening_vox=1.3),
 }
-def _level(**k): return dict(metrics={"correlation":1},radius_vox=2,signed=0.3,field_spacing_vox=2,tolerance_vox=0)|k
-FIRST=_level(iterations=10,step_vox=.65,radius_vox=2.9, blur_vox=0.2, force_sigma_vox=3.8, field_sigma_vox=1.6)
-COARSE=_level(iterations=12,step_vox=.62,metrics={"correlation": 1, "mind": 1.2}, blur_vox=0.2, force_sigma_vox=2.4, field_sigma_vox=1.0)
-MIDDLE=_level(iterations=10,step_vox=.56,metrics={"correlation": 1, "mind": 1.8}, blur_vox=0.25, force_sigma_vox=2.3, field_sigma_vox=0.4)
-FINE=_level(iterations=7,step_vox=.45,radius_vox=0.6, blur_vox=0.35, force_sigma_vox=1.5, field_sigma_vox=0.5)
-FIRST_SIDE, LARGEST_ZOOM = 20, 1.9
-FLOOR=6e-4
-NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87
+
+# The search
+SEARCH_SIDE = 14  # voxels across the smaller scan: the fewest that still show its layout
+LARGEST_SEARCH_SIDE = 48  # and across the larger one, which bounds the FFT
+SEARCH_DETAIL_SIGMA_VOX = 2.0  # shading broader than this is taken out
+SEARCH_FLOOR = 1e-3  # a local variance below this is not amplified
+SEARCH_EDGE_WEIGHT = 0.7  # beside shading's 1
+NEAR_STARTS = 3  # kept from the usual turns
+WORTH_SEARCHING = 0.7  # of the best placement's score; worse ones are dropped
+ALL_TURNS = 1000  # leave no turn more than about 17° from one of them
+GLANCE_SIDE = 8  # points along each axis at which all turns are compared
+GLANCE_SHARE = 0.7  # of the scan's extent; the rest leaves the image as it turns
+VOXELS_A_TURN = 2e4  # the scan's voxels for each turn that goes on to the FFT, so that the search stays a small share
+FAR_TURNS = 4, 48  # the fewest and the most of these
+FAR_STARTS_A_TURN = 0.25
+
+# The choice among starts
+APART_VOX = 0.8  # starts nearer than this lead to the same result
+WORTH_KEEPING = 0.6  # of the best start's merit
+FINALISTS = 3
+MOVED_HANDICAP = 1.12  # any fitted start has had the chance to overfit
+SHIFT_HANDICAP, FAR_SHIFT = 2.2, 0.3  # for each extent of shift, up to that share of an extent
+TURN_HANDICAP, FAR_TURN_DEGREES = 1.4, (60, 120)  # it rises from none to this between these angles
+NEAR_HEADERS = 0.15  # of the smaller scan's extent; a start within this is restrained
+SAME_START_VOX = 2  # the free and the rigid trial began alike if this near, in the search's voxels
+CHALLENGER_STEPS = 12
+
+# Block matching
+BLOCK_SIDE_VOX = 4  # small enough for one contrast to be a linear function of another
+BLOCK_FLOOR = 1e-5  # when trials are compared
+BLOCK_SHARPNESS = 0.5  # a perfect block counts 1 / (1 − this) times more than its correlation alone would say
+DAMPING = 0.002  # of the mean curvature; keeps a direction that no block sees from running away
+LONGEST_STEP_VOX = 1.5  # beyond this a block's first-order shift means nothing
+LINEAR_GAIN, ELASTIC_GAIN = 3, 2  # the most by which steps that fall short are lengthened
+MUCH_SMALLER = 0.85  # a moving scan below this share of the fixed one's extent lends its own blocks
+LINEAR_FIRST_SIDE, LINEAR_SECOND_SIDE = 22, 32  # voxels across the smaller scan; fewer give too few blocks
+LINEAR_VOXELS, ELASTIC_VOXELS = 1e6, 1e6  # on the last level, at most
+
+# Linear levels. Far from the optimum, the blocks that ask for the largest shifts are right; near it, they are outliers.
+# Restraint keeps a limb from sliding along its own axis, and is lifted at the last level.
+LINEAR_FIRST: Settings = {"iterations": 10, "tolerance_vox": 0.05, "restraint": 0.2}
+LINEAR_SECOND: Settings = {"iterations": 10, "restraint": 0.2}
+LINEAR_MIDDLE: Settings = {"iterations": 6, "restraint": 0.1, "outlier_shifts": 2, "floor": 1e-4}
+LINEAR_LAST: Settings = {
+    "iterations": 10,
+    "tolerance_vox": 0.005,
+    "outlier_shifts": 1,
+    "floor": 1e-5,
+    "symmetric": True,
+    "cubic": True,
+}
+LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
+
+# Elastic levels
+ELASTIC_TRIAL: Settings = {"iterations": 3, "stiffness": 0.3, "floor": 1e-4}
+ELASTIC_COARSE: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 2, "floor": 1e-4}
+ELASTIC_LAST: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 1, "floor": 1e-5, "cubic": True}
+FINEST_WAVE_VOX = 8  # two blocks; only one contrast is precise enough for it
+STIFFNESSES = (1e6, 1e4, 1e3, 1e2, 10, 1)  # tried in turn, in units of the mean curvature, at the shortest wave
+WAVE_MARGIN = 0.15  # of the extent, on each side
+SOLVER_STEPS = 10  # of conjugate gradients; each solve starts from the last
+CHEQUER_BLOCKS = 2  # the side of the squares that cross-validation holds out
+
+# Free levels, for clean scans
+FIRST_SIDE = 20  # voxels across the first; coarser levels match the wrong structures
+LARGEST_ZOOM = 1.9  # from one level to the next
+FLOOR = 6e-4  # of local correlation
+CHECK_EVERY = 4  # steps, between looks at whether a level has converged
+_LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "tolerance_vox": 0.01}
+# Smoothing relaxes from coarse to fine. MIND pays for its three channels at the middle scales only.
+FIRST = _LEVEL | {"iterations": 10, "step_vox": 0.65, "radius_vox": 2.9, "blur_vox": 0.2}
+FIRST |= {"force_sigma_vox": 3.8, "field_sigma_vox": 1.6}
+COARSE = _LEVEL | {"iterations": 12, "step_vox": 0.62, "radius_vox": 1.5, "blur_vox": 0.2, "momentum": 0.6}
+COARSE |= {"force_sigma_vox": 2.4, "field_sigma_vox": 1.0, "metrics": {"correlation": 1, "mind": 1.2}}
+MIDDLE = _LEVEL | {"iterations": 10, "step_vox": 0.56, "radius_vox": 1, "blur_vox": 0.25, "momentum": 0.6, "signed": 0}
+MIDDLE |= {"force_sigma_vox": 2.3, "field_sigma_vox": 0.4, "metrics": {"correlation": 1, "mind": 1.8}}
+FINE = _LEVEL | {"iterations": 7, "step_vox": 0.45, "radius_vox": 0.6, "blur_vox": 0.35, "momentum": 0.6}
+FINE |= {"force_sigma_vox": 1.5, "field_sigma_vox": 0.5}
+# Where fine detail corresponds, as in the cortex, coarse levels that chase it alias it. So they are stiffer and see
+# correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
+_DETAILED: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "step_vox": 1.2, "momentum": 0, "weak_force": 1.5}
+DETAILED_COARSE = COARSE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 1.3}
+DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 0.7}
+DETAILED_FINE = FINE | _DETAILED | {"iterations": 8, "step_vox": 1, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
+DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.6, "field_sigma_vox": 0.4}
+# For one patient, under a user's own terms.
+STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox": 0.3}
+STIFF |= {"force_sigma_vox": 6, "field_sigma_vox": 2}
+TOUCH_UP: Settings = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
+NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87  # how each grows with the noise
 ACROSS_CONTRASTS = {"mi": 0.3}
-ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}
-LINEAR_FIRST_SIDE, LINEAR_SECOND_SIDE, LINEAR_LAST_SIDE = 20, 28, 100
-RESTRAINT=0.05
-FINALISTS=3
-N0,N1=10,10
-N2,R1,R2,WEAK=10,0.02,0.03,0.0
-LINEAR_DESCENT_STEPS=25
-TRIAL_STEPS,TRIAL_STIFFNESS=3,0.3
-ELASTIC_VOXELS,LINEAR_VOXELS,JUDGED_VOXELS=1e6,1e6,5e5
-EN,ET,WAVE=6,.02,8
-STIFF=_level(iterations=20,step_vox=.2,radius_vox=3,blur_vox=.3,force_sigma_vox=6,field_sigma_vox=2)
-AFF,SEQ=0,False
-TOUCH_UP = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
-QUIET_NOISE=.06
-INTERIOR_SHARE=.9
-HIDDEN_BESIDE_BLANK,HIDDEN_TISSUE=.3,.05
-GUESSED_POLARITY,SAME_POLARITY,ALIGNED_POLARITY=.3,.6,.93
-SAME_SUBJECT=.5
-FREE_LEAD,SMOOTH_SHARE,SLIGHT_GAIN=.1,.97,1.14
-BELIEVED_VOX=1
-BIASED=1.8
-NEAR_HEADERS=.15
-CHALLENGER_STEPS=12
-SMALL_VOXELS=3e5
-TWO_PEOPLE,ONE_PATIENT=0,1
-SAME_START=2
-POLARITY_BY_AGREEMENT=(.15,.35),(.45,.9)
-FAR_TURN_DEGREES=(60,120)
-RESTRAINT,R1=.2,.1
-LINEAR_GAIN,ELASTIC_GAIN,MUCH_SMALLER=3,2,.85
-L0=dict(iterations=10,tolerance_vox=.05); L1=dict(iterations=10); L2=dict(iterations=6,restraint=.1,outlier_shifts=2,floor=1e-4)
-L3=dict(iterations=10,tolerance_vox=.005,outlier_shifts=1,floor=1e-5,symmetric=True,cubic=True)
-E0=dict(iterations=3,stiffness=.3,floor=1e-4); E1=dict(iterations=6,tolerance_vox=.02,floor=1e-4,outlier_shifts=2); E2=dict(iterations=6,tolerance_vox=.02,floor=1e-5,outlier_shifts=1,cubic=True)
-TWO_PEOPLE,ONE_PATIENT,STRONG_STRAIN,ALIKE_POLARITY=.45,.52,.15,.85
-PLAUSIBLE,GUESSED_POLARITY=.7,.45
-LINEAR_FIRST_SIDE,LINEAR_SECOND_SIDE=22,32
-POLARITY_BY_AGREEMENT=(.2,.45),(.5,.9)
-LEAST_BLOB_VOXELS=3
-INPAINTING_SIGMAS_VOX=(4,4,4,2,2,2,1,1,1)
-MT={}
-E1N=E1|dict(outlier_shifts=1)
-FREE_LEAD_IF_POOR,BELIEVED_GAIN,UNLIKE_POLARITY=-.2,1.15,.96
-GROUP_LAST=2
-COUNTERPART,MISMATCHED=.5,.1
+ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
+
+# Comparing trials
+JUDGED_VOXELS = 5e5  # at most
+QUIET_NOISE = 0.06  # of the range; voxels are merged until the noise is this low
+UNSEEN_ZOOM = 1.7  # a trial's last level is this much coarser than the voxels that judge it
+INTERIOR_SHARE = 0.9  # of a block's voxels lie in the body
+SMALL_VOXELS = 3e5  # below this, a second search would cost as much as all the levels
+
+# The contrast, by polarity
+PLAUSIBLE = 0.7  # of the best start's score
+GUESSED_POLARITY = 0.45  # before any alignment
+POLARITY_BY_AGREEMENT = (0.2, 0.45), (0.5, 0.9)  # agreements, and the least polarity of one contrast at each
+ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
+ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
+UNLIKE_POLARITY = 0.96  # where one scan has negative values and the other has none
+BIASED = 1.8  # the factor by which the gain between two scans may vary across them
+
+# The subjects and the motion
+ONE_PATIENT = 0.52  # agreement in one contrast. Two people's brains reach 0.47, and one patient's lungs 0.57
+TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
+SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
+FREE_LEAD, FREE_LEAD_IF_POOR = 0.1, -0.2  # above these the free trial wins over the smooth one
+SMOOTH_SHARE = 0.97  # of the free trial's agreement, which the smooth one must reach
+UNMATCHED = 0.002  # of the body may still be plainly out of place after the smooth trial
+BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept
+DETAILED_SIDE, ALIKE_STRAIN = 72, 0.38  # detail needs this many voxels across, and less strain than organs show
+
+# Missing tissue
+HIDDEN_TISSUE = 0.05  # of the other scan's body, before a blank counts as a mask
+HIDDEN_BESIDE_BLANK = 0.3  # the same if both have a blank: two stripped scans always differ a little
+PLAIN_DIFFERENCE = 0.15  # of the intensity range
+COUNTERPART = 0.03  # of a blob's edge
+MISMATCHED = 0.1  # of a blob's surroundings
+BLOB_MARGIN_VOX = 3  # left out about a blob, as the windows of coarse levels reach that far
+INPAINTING_SIGMAS_VOX = (4, 4, 4, 2, 2, 2, 1, 1, 1)  # wide to reach the middle of a hole, then narrow for its edge

@@ -12,7 +12,9 @@ from rankreg.geometry.transform import Transform, as_batch
 from rankreg.ops.blocks import match_blocks
 from rankreg.ops.constants import per_axis
 from rankreg.ops.sampling import sample
+from rankreg.preprocessing.bias_field import bias_between
 from rankreg.registration.alignment import AlignmentScorer
+from rankreg.registration.differences import counted, differences
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.planning import constants
 
@@ -28,12 +30,15 @@ class Measurements:
     same_contrast: bool = False
     same_subject: bool | None = None
     motion: Motion | None = None  # the simplest that explains the pair
-    polarity: float | None = None
+    detailed: bool = False  # fine detail corresponds between two people
+    blank: tuple[str, ...] = ()  # the scans whose blank parts hide tissue
+    missing_tissue: bool = False  # something was left out of a free deformation, as one scan lacks it
     agreement: dict[str, float] = dataclasses.field(default_factory=dict)  # after each trial
+    polarity: float | None = None
     strain: float | None = None  # of the free trial
     free_lead: float | None = None  # of the free trial over the smooth one
-    blank: tuple[str, ...] = ()  # the scans whose blank parts hide tissue
-    missing_tissue: tuple[str, ...] = ()  # the scans in which something was left out that the other lacks
+    unmatched: float | None = None  # after the smooth trial
+    deformation_mm: float | None = None  # left after the linear stages
 
     def as_dict(self) -> dict[str, Any]:
         """For result.json, in the words of the options that override them."""
@@ -60,7 +65,7 @@ class Agreement:
         warped[:, 1:] *= fixed.foreground
         if moving.weight is not None:
             warped[:, 1:] *= pair.transform.resample(moving.weight, moving.grid, fixed.grid)[:, :1]
-        side = constants.BLOCK_SIDE_VOX if fixed.grid.spans.all() else constants.FLAT_BLOCK_SIDE_VOX
+        side = constants.BLOCK_SIDE_VOX
         blocks = match_blocks(fixed.equalised.values[:, :1], warped, side, constants.BLOCK_FLOOR)
         self.correlation, count = blocks.correlation.flatten().cpu(), blocks.count.flatten().cpu()
         self.mean = float((count * self.correlation.square()).sum() / (count.sum() + _TINY))  # of r²
@@ -92,16 +97,34 @@ def deformation_mm(pair: ScanGroup, spacing_mm: float) -> float:
     return float(torch.quantile(lengths[inside], 0.95)) if inside.any() else 0.0
 
 
+def unmatched_share(pair: ScanGroup, spacing_mm: float) -> float:
+    """The share of the body in structures that both scans have, and that are still plainly out of place."""
+    fixed, moving = pair.fixed.at(spacing_mm), pair.moving.at(spacing_mm)
+    moved = differences(fixed, moving, pair.transform, constants.PLAIN_DIFFERENCE).moved
+    return int(np.count_nonzero(moved)) / (float(fixed.foreground.sum()) + _TINY)
+
+
 def strain(transform: Transform) -> float:
     """The root mean square of a field's stretch along the axes, about its mean."""
     spanning = np.flatnonzero(transform.field_grid.spans).tolist()
     return math.sqrt(sum(float(transform.field[0, axis].diff(dim=axis).var()) for axis in spanning))
 
 
+def bias(pair: ScanGroup, spacing_mm: float) -> float:
+    """By what factor the gain between two scans of one contrast varies across them. CT has none."""
+    fixed, moving = pair.fixed, pair.moving
+    if fixed.zero is None or moving.zero is None:
+        return 1
+    near, far = fixed.at(spacing_mm), moving.at(spacing_mm)
+    warped, inside = pair.transform.resample(far.values[:, :1], far.grid, near.grid).split(1, 1)
+    inside = inside * counted(near, far, pair.transform, near.grid)
+    return bias_between((near.values[:, :1] - fixed.zero) * inside, (warped - moving.zero) * inside)
+
+
 def hidden_tissue(pair: ScanGroup, spacing_mm: float) -> tuple[float, float]:
     """For the fixed scan and then the moving one: the share of the other's body that lies where it is left out."""
     fixed, moving = (scan.reduced(spacing_mm) for scan in (pair.fixed, pair.moving))
-    transform: Transform = pair.transform
+    transform = pair.transform
     fixed_counts, moving_counts = (
         torch.ones_like(s.foreground) if s.weight is None else s.weight for s in (fixed, moving)
     )

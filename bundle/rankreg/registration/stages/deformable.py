@@ -15,6 +15,8 @@ class Deformable(Descent):
     field_spacing_vox: float = 2.0  # between the field's nodes
     force_sigma_vox: float = 2.0  # smooths each step
     field_sigma_vox: float = 0.6  # smooths the field after each step
+    momentum: float = 0.8  # the share of each step that goes on into the next
+    weak_force: float = 0.1  # of the level's usual force; weaker ones are not scaled up to a full step
     anchored: bool = False  # smooth only the change since this stage began, and keep earlier detail
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
@@ -23,6 +25,8 @@ class Deformable(Descent):
             field_spacing_vox=self.field_spacing_vox,
             force_sigma_vox=self.force_sigma_vox,
             field_sigma_vox=self.field_sigma_vox,
+            momentum=self.momentum,
+            weak_force=self.weak_force,
             anchored=self.anchored,
             # A user's own similarity may have any scale.
             least_force=1e-20 if "own" in self.metrics else None,

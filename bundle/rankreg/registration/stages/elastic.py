@@ -19,6 +19,7 @@ from rankreg.registration.optimizers import StepGain, conjugate_gradients
 from rankreg.registration.planning import constants
 
 _TINY = 1e-20
+_LEAST_PENALTY = 2e-5  # on a plain shift, which does not bend; it keeps the system solvable where no block matches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,6 @@ class Elastic(Matching):
             field_mm = field_mm + step_mm * float(gain(seen.flatten(1).cpu().numpy())[0])
             if seen.square().mean().sqrt() < self.tolerance_vox * self.spacing_mm:
                 break
-        constants.LOG.append((round(float(np.log10(stiffness)), 1), _ + 1))
         return dataclasses.replace(start, field=field_mm / node_mm, field_grid=nodes)
 
 
@@ -75,12 +75,12 @@ class _Waves:
         self.filled = float(np.prod(nodes.shape / lengths))
         per_wave = per_axis(shortest_mm / (2 * lengths * nodes.spacing_mm), like)
         frequencies = (voxel_indices(self.synthesis.source_shape, like) * per_wave).square().sum(1, keepdim=True)
-        self.bending = frequencies**constants.BENDING_POWER  # 1 for the shortest wave
+        self.bending = frequencies**2  # 1 for the shortest wave
         self.halves = _chequered(nodes.shape, like)
 
     def fit(self, curvature: Tensor, wishes: Tensor, stiffness: float, start: Tensor | None) -> Tensor:
         """The amplitudes that best meet the blocks' wishes, at that cost of bending."""
-        penalty = stiffness * self.bending + constants.DAMPING * 1e-2
+        penalty = stiffness * self.bending + _LEAST_PENALTY
 
         def system(amplitudes: Tensor) -> Tensor:
             return self.analysis(_times(curvature, self.synthesis(amplitudes))).addcmul_(penalty, amplitudes)
@@ -97,11 +97,11 @@ class _Waves:
             amplitudes = self.fit(curvatures, wishes, stiffness, None if best is None else best[1])
             predicted = self.synthesis(amplitudes).flip(0)
             error = float((predicted * (_times(curvatures, predicted) - 2 * wishes)).sum())
-            if best is not None and error > least_error - constants.CVGAIN * abs(least_error):
+            if best is not None and error > least_error:
                 break
             least_error, best = error, (stiffness, amplitudes)
         assert best is not None
-        return best[0] * constants.CVF, best[1].mean(0, keepdim=True)
+        return best[0], best[1].mean(0, keepdim=True)
 
 
 def _times(curvature: Tensor, field: Tensor) -> Tensor:

@@ -49,7 +49,6 @@ class Selection(Stage):
         alignments = AlignmentScorer(fixed, moving, self.spacing_mm, self.equalised)(group.transforms)
         scores = np.array([alignment.score(self.same_contrast) for alignment in alignments])
         merits = scores / _handicaps(group.transforms, fixed.source, moving.source)
-        constants.SEL.append((scores.round(3), merits.round(3)))
         ranked = [
             group.transforms[n]
             for n in np.argsort(-merits, kind="stable")

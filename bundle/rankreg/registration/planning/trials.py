@@ -1,0 +1,165 @@
+"""Short registrations, under each of three models, that show what a pair is and what it needs."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.pipeline import Pipeline
+from rankreg.registration.placement import distance_mm, is_plain
+from rankreg.registration.planning import constants, measurements
+from rankreg.registration.planning.measurements import Agreement, Measurements
+from rankreg.registration.planning.rules import Rules
+from rankreg.registration.stages.deformable import Deformable
+from rankreg.registration.stages.initialization import Initialization
+from rankreg.registration.stages.preparation import BiasCorrection, BlankMask
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What the user has settled. None is found from the images."""
+
+    transform: Literal["rigid", "affine", "deformable"] = "deformable"
+    preset: str = "default"
+    metric: str | None = None
+    same_subject: bool | None = None
+    same_contrast: bool | None = None
+
+
+class Trial(NamedTuple):
+    pipeline: Pipeline
+    agreement: Agreement
+    begun: Pipeline  # as far as the choice of a start
+
+
+class Trials:
+    """Runs each trial of one pair when it is first needed. `measured` grows as it goes."""
+
+    def __init__(self, pair: ScanGroup, choices: Choices, search: bool) -> None:
+        """Without `search`, the pair's transform is the only start."""
+        self.pair, self.choices, self.search = pair, choices, search
+        noise = math.hypot(pair.fixed.noise, pair.moving.noise) / math.sqrt(2)
+        self.rules = Rules(pair.fixed.grid, pair.moving.grid, noise, constants.PRESETS[choices.preset])
+        self.measured = Measurements(round(noise, 4), same_subject=choices.same_subject)
+
+    def note(self, **findings: Any) -> None:
+        self.measured = dataclasses.replace(self.measured, **findings)
+
+    def judged(self, name: str, pipeline: Pipeline, begun: Pipeline | None = None) -> Trial:
+        agreement = Agreement(pipeline.group, self.rules.judged_spacing_mm)
+        self.note(agreement=self.measured.agreement | {name: round(agreement.mean, 4)})
+        return Trial(pipeline, agreement, begun or pipeline)
+
+    def find_contrast(self, agreement: Agreement, one_patient: bool = False) -> bool:
+        """The worse two scans of one contrast are aligned, the more of their edges are reversed by chance."""
+        least = (
+            constants.ALIGNED_POLARITY if one_patient else np.interp(agreement.mean, *constants.POLARITY_BY_AGREEMENT)
+        )
+        if (self.pair.fixed.zero is None) != (self.pair.moving.zero is None):  # as with CT and PET, or CT and MR
+            least = constants.UNLIKE_POLARITY
+        polarity, chosen = agreement.polarity, self.choices.same_contrast
+        self.note(same_contrast=bool(polarity > least) if chosen is None else chosen, polarity=round(polarity, 3))
+        return self.measured.same_contrast
+
+    @functools.cached_property
+    def starts(self) -> Pipeline:
+        """A blank part is left out at first, and stays out if the other scan then shows tissue there."""
+        start, search = Pipeline(self.pair), [Initialization()] if self.search else []
+        blanks = [scan.without_blank is not scan for scan in (self.pair.fixed, self.pair.moving)]
+        if not any(blanks):
+            return start.then(search)
+        masked = start.then([BlankMask(*blanks), *search])
+        shares = measurements.hidden_tissue(
+            masked.then(self.rules.best_rigid()).group, self.rules.coarse_spacing_mm / 2
+        )
+        least = constants.HIDDEN_BESIDE_BLANK if all(blanks) else constants.HIDDEN_TISSUE
+        hiding = [blank and share > least for blank, share in zip(blanks, shares, strict=True)]
+        self.note(blank=tuple(role for role, hides in zip(("fixed", "moving"), hiding, strict=True) if hides))
+        if hiding == blanks:
+            return masked
+        return start.then([BlankMask(*hiding), *search] if any(hiding) else search)
+
+    @functools.cached_property
+    def rigid(self) -> Trial:
+        return self.judged("rigid", self.starts.then(self.rules.best_rigid()))
+
+    def free(self, levels: int) -> Trial:
+        """Edges only show which way they run once they are aligned. So the trial is repeated if it guessed wrong."""
+        guess = self.choices.same_contrast
+        if guess is None:
+            guess = measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
+        first = self._free_from("free", self.starts, guess, levels)
+        same_contrast = self.find_contrast(first.agreement)
+        guessed_right = same_contrast == guess
+        if not self.search or (same_contrast and self.rules.is_small):
+            return first if guessed_right else self._free_from("free", self.starts, same_contrast, levels)
+        if guessed_right and self._began_alike(first, self.rigid):
+            return first
+        second = self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
+        return first if guessed_right and first.agreement.mean > second.agreement.mean else second
+
+    def simplest(self) -> Trial:
+        """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
+        free = self.free(self.rules.trial_levels)
+        if self.choices.same_subject is False or self._plainly_two_people(free):
+            return self._chosen("free", free)
+        # Across contrasts, some gain is always to be had by drawing unlike edges together.
+        least_gain = 1 if self.rigid.agreement.polarity > constants.ALIGNED_POLARITY else constants.SLIGHT_GAIN
+        if free.agreement.mean < least_gain * self.rigid.agreement.mean:
+            return self._chosen("rigid", self.rigid)
+        smooth = self.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
+        return self._chosen("smooth", smooth) if self._does_as_well(smooth, free) else self._chosen("free", free)
+
+    def _chosen(self, motion: str, trial: Trial) -> Trial:
+        same_subject = self.choices.same_subject
+        if same_subject is None:
+            same_subject = motion != "free" or trial.agreement.mean > constants.ONE_PATIENT
+        self.note(motion=motion, same_subject=same_subject)
+        if motion != "free":
+            self.find_contrast(trial.agreement, one_patient=True)
+        return trial
+
+    def _plainly_two_people(self, free: Trial) -> bool:
+        """Small scans of one contrast that agree poorly even under a strong deformation. It spares the other trials."""
+        if self.choices.same_subject or not (self.rules.is_small and self.measured.same_contrast):
+            return False
+        strain = measurements.strain(free.pipeline.group.transform)
+        self.note(strain=round(strain, 3))
+        return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN
+
+    def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
+        lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
+        self.note(free_lead=round(lead, 3))
+        # One patient's scans of one contrast agree well. If these do not, the smooth field must win clearly.
+        is_poor = same_contrast and not self.choices.same_subject and smooth.agreement.mean < constants.ONE_PATIENT
+        if lead > (constants.FREE_LEAD_IF_POOR if is_poor else constants.FREE_LEAD):
+            return False
+        if smooth.agreement.mean < constants.SMOOTH_SHARE * free.agreement.mean:
+            return False
+        if not same_contrast:
+            return True
+        # Block matching passes over a ventricle that has contracted, as it does over a lesion.
+        unmatched = measurements.unmatched_share(smooth.pipeline.group, self.rules.blob_spacing_mm)
+        self.note(unmatched=round(unmatched, 4))
+        return unmatched < constants.UNMATCHED
+
+    def _began_alike(self, first: Trial, second: Trial) -> bool:
+        matrices = first.pipeline.group.transform.matrix, second.pipeline.group.transform.matrix
+        return distance_mm(*matrices, self.rules.fixed) < constants.SAME_START_VOX * self.rules.coarse_spacing_mm
+
+    def _free_from(self, name: str, starts: Pipeline, same_contrast: bool, levels: int) -> Trial:
+        first, *others = self.rules.free(same_contrast)[:levels]
+        begun = self._best_start(starts, first, same_contrast) if self.search else starts.then([first])
+        if same_contrast and measurements.bias(begun.group, self.rules.coarse_spacing_mm) > constants.BIASED:
+            begun = begun.then([BiasCorrection()])
+        return self.judged(name, begun.then(others), begun)
+
+    def _best_start(self, starts: Pipeline, first: Deformable, same_contrast: bool) -> Pipeline:
+        shortlisted = starts.then(self.rules.shortlist(same_contrast))
+        is_challenged = not is_plain(shortlisted.group.transform)
+        if is_challenged:
+            shortlisted = shortlisted.then(self.rules.challengers(same_contrast))
+        return shortlisted.then(self.rules.competition(first, same_contrast, rejoin=is_challenged))
