@@ -132,7 +132,7 @@ class Scan:
         return dataclasses.replace(level, values=filters.gaussian(level.grid.shape, blur)(level.values))
 
     def reduced(self, spacing_mm: float) -> "Scan":
-        """As `at`, with no voxel split. An axis that is nearly as coarse already keeps its voxels, and its sharpness."""
+        """As `at`, with no voxel split. An axis that is nearly as coarse keeps its voxels, and its sharpness."""
         grid = self.grid
         shape = grid.shape_at(np.minimum(spacing_mm, grid.extent_mm / _FEWEST_VOXELS))
         return self._resized(

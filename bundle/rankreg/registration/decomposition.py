@@ -30,7 +30,7 @@ def fitted_matrix(points: np.ndarray, targets: np.ndarray, rigid: bool) -> np.nd
 
 
 def with_linear_part(transform: Transform, fixed: Scan, rigid: bool) -> Transform:
-    """The same map, whose matrix is its best rigid or affine fit within the body. The field is the deformation alone."""
+    """The same map, whose matrix is its best rigid or affine fit within the body. Its field only deforms."""
     if transform.is_linear:
         return transform
     coarse = fixed.at(fixed.grid.mean_of(fixed.grid.extent_mm) / _FITTED_SIDE)

@@ -28,7 +28,8 @@ def tilts() -> np.ndarray:
 @functools.cache
 def all_turns(count: int) -> np.ndarray:
     """The 24 that take axes to axes, as prone to supine does, and `count` more that are spread evenly."""
-    signed_axes = [np.eye(4)[[*order, 3]] * [*signs, 1] for order in itertools.permutations(range(3)) for signs in itertools.product((1, -1), repeat=3)]  # fmt: skip
+    orders, signs = itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
+    signed_axes = [np.eye(4)[[*order, 3]] * [*sign, 1] for order, sign in itertools.product(orders, signs)]
     square = [matrix for matrix in signed_axes if np.linalg.det(matrix) > 0]
     steps = np.arange(count) + 0.5
     inner, outer = np.sqrt(steps / count), np.sqrt(1 - steps / count)

@@ -23,15 +23,20 @@ _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in
 def searched_starts(fixed: Scan, moving: Scan) -> list[np.ndarray]:
     """The best rigid placements. Beside a large scan's fine levels a wide search costs little, so it gets more."""
     spacing_mm = coarse_spacing(fixed.grid, moving.grid)
-    breadth = np.clip(fixed.grid.voxels / constants.VOXELS_A_TURN, *constants.FAR_TURNS)
     near, far = _features(fixed, spacing_mm), _features(moving, spacing_mm)
-    usual = _usual_turns(fixed.grid, moving.grid)
-    starts = _best_placements(near, far, spacing_mm, usual, constants.NEAR_STARTS)
-    if fixed.grid.spans.all():
-        centres = [_centre_of_mass(scan.at(spacing_mm / 2)) for scan in (fixed, moving)]
-        promising = _promising_turns(near, far, centres, int(breadth))
-        starts += _best_placements(near, far, spacing_mm, promising, round(breadth * constants.FAR_STARTS_A_TURN))
-    return starts
+    starts = _best_placements(near, far, spacing_mm, _usual_turns(fixed.grid, moving.grid), constants.NEAR_STARTS)
+    if not fixed.grid.spans.all():
+        return starts
+    is_small = fixed.grid.voxels < constants.SMALL_VOXELS
+    breadth = constants.NARROW_SEARCH if is_small else constants.WIDE_SEARCH
+    turns = rotations.all_turns(breadth.turns)
+    centres = [_centre_of_mass(scan.at(spacing_mm / 2)) for scan in (fixed, moving)]
+    scores = _scores_at_a_glance(near, far, centres, turns, breadth.side)
+    is_usual = np.trace(turns, axis1=1, axis2=2) > 2 + 2 * np.cos(np.radians(constants.USUAL_TURN_DEGREES))
+    best = np.argsort(-scores, kind="stable")[: breadth.placed]
+    if is_small and is_usual[best].any():  # a large scan may overlap in part, which misleads a glance
+        return starts
+    return starts + _best_placements(near, far, spacing_mm, turns[best], breadth.kept)
 
 
 def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
@@ -47,15 +52,16 @@ def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
     return np.concatenate([base_rotation(fixed, moving) @ np.concatenate(turns), matched_axes(fixed, moving)[None]])
 
 
-def _promising_turns(fixed: Scan, moving: Scan, centres_mm: list[np.ndarray], count: int) -> np.ndarray:
-    """Of all turns about the centres of mass, those under which a few points of the two scans agree best."""
-    side, turns = constants.GLANCE_SIDE, rotations.all_turns(constants.ALL_TURNS)
+def _scores_at_a_glance(
+    fixed: Scan, moving: Scan, centres_mm: list[np.ndarray], turns: np.ndarray, side: int
+) -> np.ndarray:
+    """How well a few points of the two scans agree under each turn about their centres of mass."""
     extent_mm = constants.GLANCE_SHARE * min(scan.grid.mean_of(scan.grid.extent_mm) for scan in (fixed, moving))
     points = Grid.centred((side,) * 3, np.eye(3) * extent_mm / side, np.zeros(3))
     target = _placed(fixed, points, translation(centres_mm[0]))
     sources = _placed(moving, points, translation(centres_mm[1]) @ turns)
     shading, edges = (sources * target).sum((2, 3, 4)).unbind(1)
-    return turns[_agreement(shading, edges).argsort(descending=True, stable=True)[:count].tolist()]
+    return _agreement(shading, edges).cpu().numpy()
 
 
 def _best_placements(fixed: Scan, moving: Scan, spacing_mm: float, turns: np.ndarray, count: int) -> list[np.ndarray]:

@@ -77,7 +77,7 @@ class Registration:
 
     @property
     def log_jacobian(self) -> Image:
-        """The logarithm of the local change of volume, without that of `linear`; above 0 where the moving scan's is larger."""
+        """Of the local change of volume, without that of `linear`; above 0 where the moving anatomy is larger."""
         nodes, grid = self.transform.field_grid, self.fixed.grid
         ratio = self._jacobian / float(np.linalg.det(self._decomposed.matrix))
         values = Transform.linear(grid, grid).resample(ratio.clamp_min(1e-6).log()[None, None], nodes, grid)

@@ -1,7 +1,7 @@
 """Every constant that planning and the stages depend on, with its reason.
 
-None is a length in millimetres or an intensity. They were set on the training splits of all the benchmark sets together.
-`python -m tests.benchmarks.thresholds` measures those that separate kinds of pair again, on any data.
+None is a length in millimetres or an intensity. They were set on the training splits of all the benchmark sets.
+`python -m tests.benchmarks.thresholds` measures again, on any data, those that separate the kinds of pair.
 """
 
 from typing import Any, NamedTuple
@@ -32,12 +32,18 @@ SEARCH_FLOOR = 1e-3  # a local variance below this is not amplified
 SEARCH_EDGE_WEIGHT = 0.7  # beside shading's 1
 NEAR_STARTS = 3  # kept from the usual turns
 WORTH_SEARCHING = 0.7  # of the best placement's score; worse ones are dropped
-ALL_TURNS = 1000  # leave no turn more than about 17° from one of them
-GLANCE_SIDE = 8  # points along each axis at which all turns are compared
-GLANCE_SHARE = 0.7  # of the scan's extent; the rest leaves the image as it turns
-VOXELS_A_TURN = 2e4  # the scan's voxels for each turn that goes on to the FFT, so that the search stays a small share
-FAR_TURNS = 4, 48  # the fewest and the most of these
-FAR_STARTS_A_TURN = 0.25
+GLANCE_SHARE = 0.7  # of the scan's extent is compared under all turns; the rest leaves the image as it turns
+USUAL_TURN_DEGREES = 30  # the usual turns cover these
+
+
+class Breadth(NamedTuple):
+    turns: int  # 1000 leave no turn more than about 17° from one of them
+    side: int  # points along each axis, at which they are compared
+    placed: int  # the best turns, which get their best shift
+    kept: int  # as starts
+
+
+NARROW_SEARCH, WIDE_SEARCH = Breadth(600, 6, 4, 2), Breadth(1000, 8, 40, 10)  # for small scans, and for others
 
 # The choice among starts
 APART_VOX = 0.8  # starts nearer than this lead to the same result
@@ -74,6 +80,9 @@ LINEAR_LAST: Settings = {
     "symmetric": True,
     "cubic": True,
 }
+# Beside a much blurrier scan, such as PET, faint texture has no counterpart, and steps are short.
+LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3}
+BLURRED = 1.6  # the ratio of the two scans' pixels
 LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
 
 # Elastic levels
@@ -133,11 +142,21 @@ UNLIKE_POLARITY = 0.96  # where one scan has negative values and the other has n
 BIASED = 1.8  # the factor by which the gain between two scans may vary across them
 
 # The subjects and the motion
-ONE_PATIENT = 0.52  # agreement in one contrast. Two people's brains reach 0.47, and one patient's lungs 0.57
+# Agreement after the free trial, for one contrast and for two. Two people's brains reach 0.48 and 0.43; one patient's
+# lungs reach 0.57, and a warped head in two contrasts 0.44.
+ONE_PATIENT = {True: 0.52, False: 0.4}
+ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
+NOISY = 0.04  # of the range; from here on even one patient's scans may agree poorly
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
-FREE_LEAD, FREE_LEAD_IF_POOR = 0.1, -0.2  # above these the free trial wins over the smooth one
-SMOOTH_SHARE = 0.97  # of the free trial's agreement, which the smooth one must reach
+# The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
+# second as a share of the free one's agreement. By (one contrast, agreement as good as one patient's).
+AS_WELL = {
+    (True, True): (0.1, 0.97),
+    (True, False): (-0.2, 0.97),  # probably two people, so the smooth field must win clearly
+    (False, True): (0.5, 0.9),  # a free field always gains a little by drawing unlike edges together
+    (False, False): (0.05, 0.97),
+}
 UNMATCHED = 0.002  # of the body may still be plainly out of place after the smooth trial
 BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept
 DETAILED_SIDE, ALIKE_STRAIN = 72, 0.38  # detail needs this many voxels across, and less strain than organs show

@@ -42,7 +42,9 @@ class Rules:
         *middle, last = self._linear_spacings[2 if kind == "rigid" else 1 :]
         shared: constants.Settings = {"transform": kind, "same_contrast": same_contrast}
         levels = [Linear(spacing, **constants.LINEAR_MIDDLE, **shared) for spacing in middle]
-        return [*levels, Linear(last, **constants.LINEAR_LAST, **shared)]
+        finer, coarser = sorted(np.median(grid.spacing_mm[grid.spans]) for grid in (self.fixed, self.moving))
+        final = constants.LINEAR_LAST_IF_BLURRED if coarser > constants.BLURRED * finer else constants.LINEAR_LAST
+        return [*levels, Linear(last, **final, **shared)]
 
     def linear_descent(self, kind: Kind, metrics: Metrics) -> list[Stage]:
         """A linear fit under a user's own terms, which block matching cannot take."""

@@ -116,7 +116,8 @@ class Trials:
     def _chosen(self, motion: str, trial: Trial) -> Trial:
         same_subject = self.choices.same_subject
         if same_subject is None:
-            same_subject = motion != "free" or trial.agreement.mean > constants.ONE_PATIENT
+            agree_well = self.measured.same_contrast and trial.agreement.mean > constants.ONE_PATIENT[True]
+            same_subject = motion != "free" or agree_well
         self.note(motion=motion, same_subject=same_subject)
         if motion != "free":
             self.find_contrast(trial.agreement, one_patient=True)
@@ -133,18 +134,23 @@ class Trials:
     def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
         lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
         self.note(free_lead=round(lead, 3))
-        # One patient's scans of one contrast agree well. If these do not, the smooth field must win clearly.
-        is_poor = same_contrast and not self.choices.same_subject and smooth.agreement.mean < constants.ONE_PATIENT
-        if lead > (constants.FREE_LEAD_IF_POOR if is_poor else constants.FREE_LEAD):
-            return False
-        if smooth.agreement.mean < constants.SMOOTH_SHARE * free.agreement.mean:
+        agree_well = bool(self.choices.same_subject) or free.agreement.mean > constants.ONE_PATIENT[same_contrast]
+        most_lead, least_share = constants.AS_WELL[same_contrast, agree_well]
+        if lead > most_lead or smooth.agreement.mean < least_share * free.agreement.mean:
             return False
         if not same_contrast:
-            return True
+            return not agree_well or bool(self.choices.same_subject) or self._converges_on_one_patient(smooth)
+        if not agree_well and self.measured.noise < constants.NOISY:  # nothing else would explain the poor agreement
+            return False
         # Block matching passes over a ventricle that has contracted, as it does over a lesion.
         unmatched = measurements.unmatched_share(smooth.pipeline.group, self.rules.blob_spacing_mm)
         self.note(unmatched=round(unmatched, 4))
         return unmatched < constants.UNMATCHED
+
+    def _converges_on_one_patient(self, smooth: Trial) -> bool:
+        """Two people's heads can agree nearly as well in trials. Only one patient's go on improving with finer detail."""
+        finer = self.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
+        return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
 
     def _began_alike(self, first: Trial, second: Trial) -> bool:
         matrices = first.pipeline.group.transform.matrix, second.pipeline.group.transform.matrix

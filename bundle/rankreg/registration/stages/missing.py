@@ -29,6 +29,8 @@ class MissingTissue(Stage):
         fixed, moving, forward = group.fixed, group.moving, group.transform
         near, far = fixed.at(self.spacing_mm), moving.at(self.spacing_mm)
         in_fixed = differences(near, far, forward, self.margin).missing
+        if not in_fixed.any():  # a blob of either scan shows here, even if the field has squeezed it
+            return group
         nodes = fixed.at(2 * self.spacing_mm).grid  # the inverse of a coarse copy is quick, and good enough
         backward = dataclasses.replace(forward, fixed=nodes, field=forward.field_on(nodes), field_grid=nodes).inverse()
         in_moving = differences(far, near, backward, self.margin).missing

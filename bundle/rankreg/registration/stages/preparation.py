@@ -16,7 +16,7 @@ class BiasCorrection(Stage):
 
 @dataclasses.dataclass(frozen=True)
 class BlankMask(Stage):
-    """Leaves out a scan's blank part, such as a stripped skull or what lies beyond a cone beam. Its edge is no anatomy."""
+    """Leaves out a scan's blank part, as of a stripped skull or beyond a cone beam. Its edge is no anatomy."""
 
     fixed: bool = False
     moving: bool = False
