@@ -35,8 +35,9 @@ assert all((result == first).all() for result in results)
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is Linux's")
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
 def test_threads_and_forked_workers_give_the_same_result(layer):
-    environment = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2"}
-    done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
+    threads = min(len(os.sched_getaffinity(0)), 2)  # with more threads than cores, TBB itself hangs on leaving
+    environment = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": str(threads)}
+    done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
 
 

@@ -123,6 +123,23 @@ def test_a_series_keeps_its_timing(suffix):
     assert result.grid.matches(Image.read(PHANTOM).grid)
 
 
+def test_each_frame_goes_through_its_own_transform_and_the_shared_ones(capsys):
+    write(sitk.JoinSeries([PHANTOM] * 3), "series.nii")
+    Path("frames").mkdir()
+    turns = [sitk.Euler3DTransform((0, 0, 0), 0, 0, 0.1 * n) for n in range(3)]
+    for n, turn in enumerate(turns):
+        sitk.WriteTransform(turn, f"frames/frame_{n:04d}.tfm")
+    assert command("apply far.tfm --then frames series.nii --out there.nii") == 0
+    assert command("apply far.tfm --then frames series.nii --inverse --out back.nii") == 0
+    for n, turn in enumerate(turns):
+        whole = sitk.CompositeTransform([turn, FAR])
+        for name, truth in (("there.nii", whole), ("back.nii", whole.GetInverse())):
+            assert np.mean(abs(array(name)[n] - array(sitk.Resample(PHANTOM, truth))) > 0.1) < 1e-3
+    Path("frames/frame_0002.tfm").unlink()
+    assert command("apply frames series.nii --out new.nii") == command("apply frames grid.nii --out new.nii") == 2
+    assert "for 2 frames, and the series has 3" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("axis", [0, 3])
 def test_a_slicer_sequence_has_its_list_first_or_last(axis):
     values = np.arange(120, dtype="<i2").reshape(2, 3, 4, 5)  # frame, z, y, x

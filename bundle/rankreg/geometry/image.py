@@ -28,6 +28,7 @@ class Image:
     name: str = "image"
     notes: tuple[str, ...] = ()
     dtype: np.dtype | None = None  # what it is saved as, if not float32
+    was_colour: bool = False  # these are the luminances of a colour picture
 
     @classmethod
     def read(cls, source: Any, role: str = "image") -> "Image":
@@ -44,7 +45,7 @@ class Image:
         array = np.einsum("c,czyx->zyx", _LUMINANCE, volume.array[:3]) if volume.kind == "colour" else volume.array[0]
         values = torch.from_numpy(np.require(array, np.float32, ["C", "W"]))
         if volume.is_rectangular:
-            return cls(values, Grid.of(volume), name, volume.notes)
+            return cls(values, Grid.of(volume), name, volume.notes, was_colour=volume.kind == "colour")
         grid, lookup, note = rectified(volume, name)
         return cls(lookup.values(values), grid, name, (*volume.notes, note))
 

@@ -22,6 +22,7 @@ class Stack:
     kind: Kind = "series"
     name: str = "series"
     timing: Timing | None = None
+    _whole: np.ndarray | None = dataclasses.field(default=None, repr=False)  # the array that the frames are views of
 
     @classmethod
     def of(cls, volume: Volume, name: str, labels: bool = False) -> "Stack":
@@ -32,7 +33,8 @@ class Stack:
             part = dataclasses.replace(volume, array=array[None], kind="scalar", notes=notes)
             frame = (LabelMap if labels else Image).of(part, f"{name}, volume {index}" if index else name)
             frames.append(dataclasses.replace(frame, notes=()) if index and isinstance(frame, Image) else frame)
-        return cls(frames, volume.kind, name, volume.timing)
+        are_views = not labels and np.may_share_memory(frames[0].array, volume.array)
+        return cls(frames, volume.kind, name, volume.timing, volume.array if are_views else None)
 
     @classmethod
     def read_series(cls, source: Any) -> "Stack":
@@ -71,10 +73,10 @@ class Stack:
     @property
     def array(self) -> np.ndarray:
         """As it is saved: (frame, z, y, x)."""
-        return np.stack([frame.array for frame in self.frames])
+        return np.stack([frame.array for frame in self.frames]) if self._whole is None else self._whole
 
     def with_frames(self, frames: Sequence[Any]) -> "Stack":
-        return dataclasses.replace(self, frames=list(frames))
+        return dataclasses.replace(self, frames=list(frames), _whole=None)
 
     def save(self, path: FilePath) -> None:
         """One file, with the timing. NIfTI and MetaImage hold the mean step, and NRRD each frame's own time."""

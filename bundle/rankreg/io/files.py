@@ -57,14 +57,6 @@ def read_volume(source: Any, role: str = "image", wanted: Wanted = "image") -> V
     return volume
 
 
-def read_series(source: Any) -> list[Volume]:
-    """Each volume of a series. Any other image is a series of one."""
-    volume = read_volume(source, "series", "anything")
-    if volume.kind != "series":
-        return [read_volume(source)]
-    return [dataclasses.replace(volume, array=array[None], kind="scalar", timing=None) for array in volume.array]
-
-
 def _read_file(path: Path, choice: str | None, wanted: Wanted) -> Volume:
     if is_dicom(path):
         from rankreg.io.dicom import reader

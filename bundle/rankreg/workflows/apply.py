@@ -21,7 +21,8 @@ from rankreg.io.label_values import looks_like_labels
 from rankreg.io.matrices import TransformFile
 from rankreg.io.paths import has_suffix, is_path, name_of, split_choice
 from rankreg.io.points import POINT_SUFFIXES, Points
-from rankreg.io.volume import Volume, tensors_refused
+from rankreg.io.volume import Volume, check_size, tensors_refused
+from rankreg.workflows.per_frame import chains_of, per_frame
 from rankreg.workflows.resample import Resampling
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def apply(
 
     Args:
         transform: a `Transform`, or the file of one. "inverse:FILE" inverts it; "fsl:", "niftyreg:" or "greedy:" names
-            the tool of a bare matrix.
+            the tool of a bare matrix. For a series, it may be a list or a folder with one for each frame.
         source: an image, a label map, a series, a colour or vector image, a structure set, a dose, or a point list.
         labels: it is a label map. Without this, that is told from its values.
         reference: an image whose grid the result lies on. By default that is the grid of the field.
@@ -75,6 +76,8 @@ def apply(
         return _move_contours(source, spaces)
     volume = None if isinstance(source, Image | LabelMap | Stack) else read_volume(source, "input", "anything")
     moving = source if volume is None else _as_image(volume, source, resampling)
+    if spaces.is_per_frame and isinstance(moving, Stack) and moving.kind == "series":
+        return _move_frames(moving, spaces, resampling)
     chain, grid = spaces.pulling(moving.grid)
     spaces.check_direction(source)
     _check_dimensions(moving, grid)
@@ -109,10 +112,19 @@ class Spaces:
     reference: Grid | None  # in the result's space
     scan: Grid | None  # in the input's
 
+    @property
+    def is_per_frame(self) -> bool:
+        return any(per_frame(link) is not None for link in self.transforms)
+
+    def ends(self, own: Grid | None) -> tuple[Grid | None, Grid | None]:
+        """The grids of the fixed and the moving space. `own` is the input's."""
+        return (self.scan or own, self.reference) if self.inverse else (self.reference, self.scan or own)
+
     def chain(self, own: Grid | None = None) -> Chain:
         """As the files give it: from fixed to moving points."""
-        ends = self.reference, self.scan or own
-        return read_chain(self.transforms, *(ends[::-1] if self.inverse else ends))
+        if self.is_per_frame:
+            raise InputError("there is a transform for each frame, so the input must be a series")
+        return read_chain(self.transforms, *self.ends(own))
 
     def pulling(self, own: Grid | None, chain: Chain | None = None) -> tuple[Chain, Grid]:
         """The map from the result's points to the input's, and the result's grid."""
@@ -188,6 +200,16 @@ def _check_dimensions(moving: Image | LabelMap | Stack, grid: Grid) -> None:
         raise InputError(f"{moving.name}: is 2-D, and the transform or reference is 3-D")
     if grid.ndim == 2 and moving.grid.ndim == 3:
         raise InputError(f"{moving.name}: is 3-D, and a 2-D field cannot say where in it to look")
+
+
+def _move_frames(series: Stack, spaces: Spaces, resampling: Resampling) -> Stack:
+    chains = chains_of(spaces.transforms, len(series.frames), spaces.inverse, spaces.ends(series.grid))
+    grid, moved = spaces.reference, []
+    for frame, chain in zip(series.frames, chains, strict=True):
+        grid = grid or (None if spaces.inverse else chain.grid) or series.grid
+        check_size(grid.shape[::-1], f"{series.name}, on the result's grid", len(series.frames))
+        moved.append(resampling(frame, chain, grid))
+    return series.with_frames(moved)
 
 
 def _move_contours(source: Any, spaces: Spaces) -> "Structures":

@@ -110,6 +110,7 @@ def _row(record: Mapping[str, Any]) -> dict[str, Any]:
         row["confidence"] = record["confidence"]
         row |= {f"{size}_{each['label']}": each[size] for each in record["volumes"]}
     elif "correlation" in record:
+        row |= {key: record[key] for key in ("subjects", "contrast") if key in record}
         row |= {"correlation": record["correlation"]["after"], "overlap": record["overlap"]}
         row |= {f"jacobian_{end}": record["jacobian"][end] for end in ("min", "max")}
     return row

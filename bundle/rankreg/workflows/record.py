@@ -72,10 +72,6 @@ def write_result(
         report = draw(summary)
     except Exception as error:
         report = page("Report", {}, {}, _fault("the report", error), summary["doubts"])
-    write_record(folder, summary, report)
-
-
-def write_record(folder: Path, summary: Mapping[str, Any], report: str) -> None:
     (folder / "report.html").write_text(report, "utf-8", "replace")
     (folder / "result.json").write_text(json.dumps(summary, indent=2) + "\n")
 
