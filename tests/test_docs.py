@@ -9,7 +9,7 @@ from monai import bundle
 from rankreg.cli import main
 from support import ROOT, itk_phantom, make_folder, write
 
-PAGES = ("registering", "training", "segmenting", "cohorts", "conventions", "methods", "integrations")
+PAGES = ("registering", "applying", "training", "segmenting", "cohorts", "conventions", "methods", "integrations")
 
 
 def run_briefly(words):

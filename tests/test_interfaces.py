@@ -2,6 +2,7 @@
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 import rankreg
 import SimpleITK as sitk
@@ -20,6 +21,7 @@ from support import (
     with_values,
     write,
     write_dicom,
+    write_dicom_object,
 )
 
 VOXEL, IDS = 6.0, np.array([0, 8, 205, 2035, 614454277])
@@ -37,6 +39,18 @@ def model(tmp_path_factory):
     return folder
 
 
+def tilted_series(image, folder):
+    for index, height in enumerate([*range(-54, 0, 4), *range(2, 57, 6)]):
+        grid = grid_like((30, 34, 1), (VOXEL, VOXEL, 1), centre=(0, 0.25 * height, height))
+        slope = 1 + index % 3
+        stored = (array(sitk.Resample(image, grid))[0] / slope).astype("<u2")
+        place = {"ImagePositionPatient": list(grid.GetOrigin()), "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+        tags = place | {"PixelSpacing": [VOXEL] * 2, "RescaleSlope": slope, "PhotometricInterpretation": "MONOCHROME1"}
+        write_dicom_object(folder / f"IM{index}", pydicom.uid.MRImageStorage, stored, **tags)
+    write_dicom_object(folder / "XX1", pydicom.uid.RawDataStorage)
+    return folder
+
+
 def awkward(kind, folder):
     """The moving scan's path, and the motion that it has been given."""
     image, motion = moved(MOVING, (300, 0, 0), (1, 1, 0), 25) if kind == "far and turned" else moved(MOVING)
@@ -44,6 +58,8 @@ def awkward(kind, folder):
     if kind == "oblique DICOM":
         grid = grid_like((37, 33, 23), (5, 5.5, 6), (0.1, -0.1, 0.2), flips=(-1, -1, 1))
         return write_dicom(sitk.Resample(image, grid), folder / "1_2"), motion
+    if kind == "tilted, uneven DICOM with a slope for each slice":
+        return tilted_series(image, folder / "tilted"), motion
     if kind == "padded CT":
         corners = np.hypot(*(np.indices(values.shape)[1:] - 13.5)) > 16
         return write(with_values(image, np.where(corners, -3024, 1.5 * values - 1000)), folder / "ct.mha"), motion
@@ -67,6 +83,7 @@ def awkward(kind, folder):
     [
         "far and turned",
         "oblique DICOM",
+        "tilted, uneven DICOM with a slope for each slice",
         "padded CT",
         "thick slices",
         "tiny, shaded, with holes and hot voxels",

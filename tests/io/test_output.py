@@ -9,12 +9,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import stopping
 from rankreg.io.manifest import MANIFEST
 from rankreg.io.output import held, staged_file, staged_output
-from rankreg.workflows import record
+from rankreg.workflows import result
 from stopping import COMMANDS, add_own_files, before_each_operation, copy_of, leftovers, results_in, run, visible
+from support import array
 
 pytestmark = pytest.mark.usefixtures("here", "cohort_in_this_process")
 OUT = Path("out")
@@ -155,11 +157,22 @@ def test_a_replaced_file_keeps_its_mode_and_scratch_files_are_private(name, file
     assert {mode & 0o777 for mode in modes} == {0o700}
 
 
-def test_a_fault_in_the_measures_or_the_report_is_recorded_and_raises_nothing(here):
-    record.write_result(here, {}, 1, lambda: 1 / 0, lambda summary: summary["correlation"])
-    assert json.loads(Path("result.json").read_text())["probably_failed"]
-    assert "ZeroDivisionError" in Path("report.html").read_text()
-    assert "ZeroDivisionError" in record.checked(lambda: 1 / 0)[0]
+@pytest.mark.parametrize("part", ["doubts_about", "page", "jacobian_statistics"])
+def test_a_fault_in_the_checks_or_the_report_never_costs_the_transform(part, monkeypatch):
+    stopping.make_inputs("register")
+    assert run("register 0.nii 1.nii --out whole") == 0
+    monkeypatch.setattr(result, part, lambda *_, **__: 1 / 0)
+    assert run("register 0.nii 1.nii --out out") == 0
+    np.testing.assert_array_equal(array("out/field.nii.gz"), array("whole/field.nii.gz"))
+    assert "ZeroDivisionError" in Path("out/report.html").read_text("utf-8")
+    assert json.loads(Path("out/result.json").read_text())["probably_failed"] or part == "page"
+
+
+def test_a_plan_that_the_run_would_overwrite_is_refused(capsys):
+    stopping.make_inputs("register")
+    assert run("register 0.nii 1.nii --out out") == 0
+    assert run("register 0.nii 2.nii --plan out/result.json --out out --overwrite") == 2
+    assert "would be replaced" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")

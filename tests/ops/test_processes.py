@@ -55,12 +55,14 @@ def test_a_kernel_is_compiled_again_when_a_helper_in_another_file_changes(here):
 
 
 def test_a_callers_autocast_and_tf32_change_no_result_and_are_left_as_they_were(here):
-    image = itk_phantom(0)[0]
+    image, small = itk_phantom(0)[0], [itk_phantom(seed, (12, 16, 16), 9.0) for seed in range(3)]
     write(field_on(image, smooth_warp(image, 0, 8)), "field.nii")
 
     def results():
         transform = rankreg.compose("field.nii")
-        return rankreg.apply("field.nii", image).values, transform.inverse().displacement_mm()
+        found = rankreg.register(small[0][0], small[1][0]).transform.displacement_mm()
+        doubt = rankreg.segment(small[0][0], small[1:]).uncertainty.values
+        return found, doubt, rankreg.apply("field.nii", image).values, transform.inverse().displacement_mm()
 
     exact = results()
     torch.set_float32_matmul_precision("medium")

@@ -78,6 +78,9 @@ def test_our_own_field_goes_on_beyond_its_grid():
     rankreg.compose("shift.tfm", reference=small).save("field.nii.gz")
     result = rankreg.apply("field.nii.gz", MOVING, reference=MOVING).values
     np.testing.assert_allclose(result, array(sitk.Resample(MOVING, shift)), atol=0.1)
+    write(field_on(small, shift), "field.nii.gz")  # with no mark, as version 0.3 wrote it
+    Path("result.json").write_text("{}")
+    np.testing.assert_allclose(rankreg.apply("field.nii.gz", MOVING, reference=MOVING).values, result, atol=0.1)
 
 
 @pytest.mark.parametrize("flips", [(1, 1, 1), (-1, 1, 1)])

@@ -71,4 +71,11 @@ def _step(part: Any, name: Path) -> Step:
         return Spline(part.volume.array, Grid.of(part.volume), part.order)
     transform = field_transform(part.array, Grid.of(part), name)
     # A field that holds the linear part too must go on beyond its grid: to stand still there would be to jump.
-    return transform if part.whole_map else BoundedField(transform)
+    return transform if part.whole_map or _lies_in_a_result(name) else BoundedField(transform)
+
+
+def _lies_in_a_result(field: Path) -> bool:
+    """The fields of version 0.3 have no mark of their own, and are known by their place."""
+    if field.name in ("field.nii.gz", "inverse_field.nii.gz"):
+        return field.with_name("result.json").is_file()
+    return field.parent.name in ("fields", "inverse_fields") and field.parent.with_name("result.json").is_file()
