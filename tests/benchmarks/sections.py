@@ -23,23 +23,24 @@ fixed, moving, points = (np.load(f"{name}.npy") for name in ("fixed", "moving", 
 
 def with_ants(metric):
     pair = [ants.from_numpy(image.T.copy()) for image in (fixed, moving)]
-    settings = {"syn_metric": metric, "syn_sampling": 4 if metric == "CC" else 32}
-    settings["reg_iterations"] = 100, 70, 50, 20, 0
+    settings = {"syn_metric": metric, "syn_sampling": 4, "reg_iterations": (100, 70, 50, 20, 0)}
     files = ants.registration(*pair, "SyN", outprefix="ants", random_seed=1, **settings)["fwdtransforms"]
     return ants.apply_transforms_to_points(2, pd.DataFrame(points, columns=["x", "y"]), files).to_numpy()
 
-def with_elastix(spacing):
+def with_elastix(metric):
     settings, pair = itk.ParameterObject.New(), [itk.image_from_array(image) for image in (fixed, moving)]
-    settings.AddParameterMap(settings.GetDefaultParameterMap("affine", 5))
-    settings.AddParameterMap(settings.GetDefaultParameterMap("bspline", 4, spacing))
+    for stage in (settings.GetDefaultParameterMap("affine", 6), settings.GetDefaultParameterMap("bspline", 4, 64.0)):
+        stage["Metric"] = [metric, *stage["Metric"][1:]]
+        settings.AddParameterMap(stage)
     found = itk.elastix_registration_method(*pair, parameter_object=settings)[1]
     field = itk.array_from_image(itk.transformix_deformation_field(pair[1], found))
     return points + field[tuple(points.round().astype(int).T[::-1])]
 
 results = {}
 for name, run, setting in (
-    ("ANTs SyN, MI", with_ants, "mattes"), ("ANTs SyN, CC", with_ants, "CC"),
-    ("elastix, 32 pixels", with_elastix, 32.0), ("elastix, 64 pixels", with_elastix, 64.0),
+    ("ANTs SyN, CC", with_ants, "CC"),
+    ("elastix, MI", with_elastix, "AdvancedMattesMutualInformation"),
+    ("elastix, correlation", with_elastix, "AdvancedNormalizedCorrelation"),
 ):
     began = time.perf_counter()
     results[name] = run(setting).tolist(), time.perf_counter() - began

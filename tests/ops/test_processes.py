@@ -13,7 +13,7 @@ from rankreg.devices import full_precision
 from support import field_on, itk_phantom, smooth_warp, write
 
 SCRIPT = """
-import multiprocessing, torch
+import multiprocessing, os, torch
 from concurrent.futures import ThreadPoolExecutor
 from rankreg.ops.sampling import sample
 
@@ -29,14 +29,14 @@ with ThreadPoolExecutor(4) as threads:
 with multiprocessing.get_context("fork").Pool(1) as pool:
     results += pool.map_async(job, range(2)).get(100)
 assert all((result == first).all() for result in results)
+os._exit(0)  # on one core, numba's TBB layer hangs on leaving any process that has forked
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is Linux's")
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
 def test_threads_and_forked_workers_give_the_same_result(layer):
-    threads = min(len(os.sched_getaffinity(0)), 2)  # with more threads than cores, TBB itself hangs on leaving
-    environment = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": str(threads)}
+    environment = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2"}
     done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
 
