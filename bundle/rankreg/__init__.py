@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rankreg.workflows.cohort import run_cohort as run_cohort
     from rankreg.workflows.evaluate import evaluate as evaluate
     from rankreg.workflows.group import register_group as register_group
+    from rankreg.workflows.motion import correct_motion as correct_motion
     from rankreg.workflows.register import Registration as Registration
     from rankreg.workflows.register import register as register
     from rankreg.workflows.segment import leave_one_out as leave_one_out
@@ -40,6 +41,7 @@ _MODULES = {
     "run_cohort": "workflows.cohort",
     "evaluate": "workflows.evaluate",
     "register_group": "workflows.group",
+    "correct_motion": "workflows.motion",
     "Registration": "workflows.register",
     "register": "workflows.register",
     "leave_one_out": "workflows.segment",

@@ -31,6 +31,7 @@ class Matching(Stage):
     floor: float = 1e-3  # variance below this counts as flat
     cubic: bool = False  # interpolation; it is slower than linear, and exact to a hundredth of a voxel
     same_contrast: bool = False  # blocks that correlate negatively then do not count
+    equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
 
 
 class BlockShifts(NamedTuple):
@@ -47,7 +48,8 @@ class BlockMatcher:
     """
 
     def __init__(self, fixed: Scan, moving: Scan, level: Matching) -> None:
-        self.fixed, self.moving = (scan.reduced(level.spacing_mm).equalised for scan in (fixed, moving))
+        levels = [scan.reduced(level.spacing_mm) for scan in (fixed, moving)]
+        self.fixed, self.moving = (scan.equalised if level.equalised else scan for scan in levels)
         self.grid, self.level = self.fixed.grid, level
         self.side = constants.BLOCK_SIDE_VOX if self.grid.spans.all() else constants.FLAT_BLOCK_SIDE_VOX
 
