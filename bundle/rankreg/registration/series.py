@@ -160,7 +160,8 @@ class SeriesRules:
         frame = reference if isinstance(reference, int) else self.measured.typical_frame
         stages: list[Stage] = []
         for level in Rules(self.grid, self.grid, self.measured.noise).free(same_contrast=True):
-            stages += [ToFrame(level, frame), *self._volume_keeping()]
+            level = dataclasses.replace(level, **K.get("lv", {}))
+            stages += [ToFrame(level, frame), *(self._volume_keeping() if K.get("between", 1) else [])] * K.get("rep", 1)
         return stages
 
     def _volume_keeping(self) -> list[Stage]:

@@ -17,7 +17,7 @@ from rankreg.registration.group import ScanGroup
 from rankreg.registration.optimizers import conjugate_gradients
 from rankreg.registration.stages.stage import Stage
 
-K = dict(sigma=0.7, give=0.01, steps=15, most=0.5, share=0.1)
+K = dict(sigma=0.7, give=0.01, steps=15, most=0.5, share=0.1, dead=0, it=4, ease=2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,8 +41,9 @@ class VolumeKeeping(Stage):
         return group.with_transforms(self._kept(each, flows) for each in group.transforms)
 
     def _kept(self, transform: Transform, flows: "_Flows") -> Transform:
-        for _ in range(self.iterations):
-            growth = jacobian_determinant(transform).clamp_min(0.1).log().clamp_(-K["most"], K["most"])
+        for _ in range(K["it"]):
+            growth = jacobian_determinant(transform).clamp_min(0.1).log()
+            growth = (growth - growth.clamp(-K["dead"], K["dead"])).clamp_(-K["most"], K["most"])
             transform = dataclasses.replace(transform, field=compose(transform.field, flows.with_divergence(-growth)))
         return transform
 
@@ -53,7 +54,7 @@ class _Flows:
     def __init__(self, nodes: Grid, inside: Tensor) -> None:
         self.inside = inside
         finest_mm = nodes.spacing_mm[nodes.spans].min()
-        self.ease = (finest_mm / nodes.spacing_mm) ** 2  # a flow's size counts in millimetres
+        self.ease = (finest_mm / nodes.spacing_mm) ** K["ease"]  # a flow's size counts in millimetres
         smooth = filters.gaussian(nodes.shape, filters.rounded(K["sigma"] * finest_mm / nodes.spacing_mm))
         self.smooth = smooth
         self.derivatives = [_derivative(smooth, axis) for axis in range(3)]
