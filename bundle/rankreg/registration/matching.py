@@ -51,7 +51,7 @@ class BlockMatcher:
         levels = [scan.reduced(level.spacing_mm) for scan in (fixed, moving)]
         self.fixed, self.moving = (scan.equalised if level.equalised else scan for scan in levels)
         self.grid, self.level = self.fixed.grid, level
-        self.side = constants.BLOCK_SIDE_VOX if self.grid.spans.all() else constants.FLAT_BLOCK_SIDE_VOX
+        self.side = constants.BLOCK_SIDE_VOX
 
     @property
     def block_grid(self) -> Grid:
