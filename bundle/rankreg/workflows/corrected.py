@@ -21,7 +21,8 @@ from rankreg.metrics.strain import structure_curves
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.frames import doubts_about_frames, neighbour_correlations
 from rankreg.registration.decomposition import with_linear_part
-from rankreg.registration.series import SeriesChoices, SeriesSolution
+from rankreg.registration.planning.series_rules import SeriesChoices
+from rankreg.registration.series import SeriesSolution
 from rankreg.registration.stages.stage import Stage
 from rankreg.report.motion import motion_page
 from rankreg.workflows.record import checked, provenance, write_result

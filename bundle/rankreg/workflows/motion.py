@@ -20,7 +20,8 @@ from rankreg.io.gradients import Gradients
 from rankreg.io.output import claimed_output
 from rankreg.io.paths import FilePath
 from rankreg.io.volume import MAX_VOXELS
-from rankreg.registration.series import SeriesChoices, solve_series
+from rankreg.registration.planning.series_rules import SeriesChoices
+from rankreg.registration.series import solve_series
 from rankreg.workflows.corrected import OUTPUTS, CorrectedSeries
 from rankreg.workflows.inputs import check_alike, check_labels_lie_on
 from rankreg.workflows.record import paths_of

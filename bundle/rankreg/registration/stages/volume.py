@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image
@@ -17,12 +18,18 @@ from rankreg.registration.group import ScanGroup
 from rankreg.registration.optimizers import conjugate_gradients
 from rankreg.registration.stages.stage import Stage
 
-K = dict(sigma=0.7, give=0.01, steps=15, most=0.5, share=0.1, dead=0, it=4, ease=2)
+_LEAST_SHARE = 0.3  # of a node's cell; a node with this much tissue belongs to it
+_SLACK = 0.1  # of log J. Muscle loses a few percent of its volume as it squeezes out blood, and a mask is never exact
+_LONGEST_STEP = 0.5  # of log J; beyond it a flow's effect is no longer linear
+_LEAST_JACOBIAN = 0.1  # stands in for that of a fold, which has no logarithm
+_FLOW_SIGMA_NODES = 0.7  # central differences cannot see a chequered flow, so it is smoothed away
+_GIVE = 0.01  # of the tissue under pressure; it keeps the system solvable
+_SOLVER_STEPS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class VolumeKeeping(Stage):
-    """Changes each field as little as it can, so that its Jacobian is 1 within a tissue.
+    """Changes each field as little as it can, so that its Jacobian is near 1 within a tissue.
 
     A small flow v before the field multiplies the Jacobian J by 1 + div v. The least flow with div v = −log J in the
     tissue is the gradient of a pressure there, as in an incompressible fluid.
@@ -30,21 +37,21 @@ class VolumeKeeping(Stage):
 
     tissue: Image = dataclasses.field(repr=False)  # 1 within it, and 0 elsewhere
     frame: int  # on which it was drawn
-    iterations: int = 4
+    iterations: int = 3
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         drawn, nodes = group.transforms[self.frame], group.transform.field_grid
         fine = nodes.resized(np.maximum(nodes.shape, group.fixed.grid.shape))
         shares = drawn.resample(self.tissue.values[None, None].to(drawn.field), self.tissue.grid, fine)
-        inside = filters.resize(fine.shape, nodes.shape)(shares.prod(1, keepdim=True)) > K["share"]
+        inside = filters.resize(fine.shape, nodes.shape)(shares.prod(1, keepdim=True)) > _LEAST_SHARE
         flows = _Flows(nodes, inside.float())
         return group.with_transforms(self._kept(each, flows) for each in group.transforms)
 
     def _kept(self, transform: Transform, flows: "_Flows") -> Transform:
-        for _ in range(K["it"]):
-            growth = jacobian_determinant(transform).clamp_min(0.1).log()
-            growth = (growth - growth.clamp(-K["dead"], K["dead"])).clamp_(-K["most"], K["most"])
-            transform = dataclasses.replace(transform, field=compose(transform.field, flows.with_divergence(-growth)))
+        for _ in range(self.iterations):
+            growth = jacobian_determinant(transform).clamp_min(_LEAST_JACOBIAN).log()
+            excess = functional.softshrink(growth, _SLACK).clamp_(-_LONGEST_STEP, _LONGEST_STEP)
+            transform = dataclasses.replace(transform, field=compose(transform.field, flows.with_divergence(-excess)))
         return transform
 
 
@@ -54,14 +61,13 @@ class _Flows:
     def __init__(self, nodes: Grid, inside: Tensor) -> None:
         self.inside = inside
         finest_mm = nodes.spacing_mm[nodes.spans].min()
-        self.ease = (finest_mm / nodes.spacing_mm) ** K["ease"]  # a flow's size counts in millimetres
-        smooth = filters.gaussian(nodes.shape, filters.rounded(K["sigma"] * finest_mm / nodes.spacing_mm))
-        self.smooth = smooth
-        self.derivatives = [_derivative(smooth, axis) for axis in range(3)]
+        self.ease = (finest_mm / nodes.spacing_mm) ** 2  # a flow's size counts in millimetres
+        self.smooth = filters.gaussian(nodes.shape, filters.rounded(_FLOW_SIGMA_NODES * finest_mm / nodes.spacing_mm))
+        self.derivatives = [_derivative(self.smooth, axis) for axis in range(3)]
 
     def with_divergence(self, wanted: Tensor) -> Tensor:
         target = self.inside * wanted
-        pressure = conjugate_gradients(self._response, target, torch.zeros_like(target), self.inside, K["steps"])
+        pressure = conjugate_gradients(self._response, target, torch.zeros_like(target), self.inside, _SOLVER_STEPS)
         return self.smooth(torch.cat(self._push(pressure), 1))
 
     def _push(self, pressure: Tensor) -> list[Tensor]:
@@ -70,7 +76,7 @@ class _Flows:
     def _response(self, pressure: Tensor) -> Tensor:
         """The divergence that a pressure brings about in the tissue."""
         parts = [each(push) for each, push in zip(self.derivatives, self._push(pressure), strict=True)]
-        return self.inside * (parts[0] + parts[1] + parts[2]) + K["give"] * pressure
+        return self.inside * (parts[0] + parts[1] + parts[2]) + _GIVE * pressure
 
 
 def _derivative(smooth: Separable, axis: int) -> Separable:

@@ -1,0 +1,145 @@
+"""The stages that suit a series, from its grid and measurements. No setting is an absolute length or intensity."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import Image
+from rankreg.registration.matching import Matching
+from rankreg.registration.planning.rules import Rules
+from rankreg.registration.stages.elastic import Elastic
+from rankreg.registration.stages.frames import ToFrame, ToLowRank, ToMean
+from rankreg.registration.stages.linear import Linear
+from rankreg.registration.stages.stage import Stage
+from rankreg.registration.stages.template import Centring
+from rankreg.registration.stages.timing import Referencing, TemporalSmoothing
+from rankreg.registration.stages.unfolding import Unfolding
+from rankreg.registration.stages.volume import VolumeKeeping
+
+Motion = Literal["rigid", "smooth", "free"]
+
+CHANGING_CONTRAST = 0.06  # fMRI measures under 0.01 and heartbeats up to 0.05; a faint enhancement measures 0.08
+_MOST_VOXELS = 1e6  # on the finest level; more would add time and no precision
+# Voxels across the coarse levels, for 2-D and 3-D frames. A slice has far fewer blocks, so it needs more.
+_RIGID_SIDES = {2: (28, 40), 3: (14, 28)}
+_ELASTIC_SIDE = {2: 60, 3: 36}
+_ELASTIC_LEVELS = {2: 6, 3: 4}  # each has a fresh target; a slice's levels cost little
+_RESTRAINT = 0.05  # keeps a round body from spinning, where a coarse level shows little but its outline
+_USUAL_RANK = 3  # as many as enhancement or relaxation needs; further components are mostly motion
+_FEWEST_TO_BLEND = 5  # frames; a blend of fewer is hardly better than one of them, and is blurred by their motion
+_RIGID_FLOOR, _ELASTIC_FLOOR = 1e-5, 1e-4  # blocks with less variance count as flat
+_SHORTEST_WAVE_VOX = 8  # two blocks
+_CYCLE_SIGMA_FRAMES = 0.5  # the least smoothing that ties the ends of a cycle together
+
+
+@dataclasses.dataclass(frozen=True)
+class SeriesChoices:
+    """What the user has settled."""
+
+    transform: Literal["rigid", "deformable"] = "rigid"
+    deformation: Literal["smooth", "free"] | None = None  # None is found from the frames
+    rank: int | None = None  # the highest; with 0, frames are registered to their mean. None is found from the frames
+    reference: int | Image | None = None  # the common space, if it is not the frames' mean
+    smooth_frames: float = 0
+    cyclic: bool = False
+    tissue: Image | None = None  # keeps its volume
+    drawn_on: int = 0  # the frame that the tissue lies on
+
+
+class SeriesMeasurements(NamedTuple):
+    noise: float  # as a share of a frame's range
+    contrast_change: float
+    typical_frame: int
+    motion: Motion
+
+
+@dataclasses.dataclass(frozen=True)
+class SeriesRules:
+    grid: Grid
+    frames: int
+    measured: SeriesMeasurements
+    choices: SeriesChoices
+
+    def stages(self) -> list[Stage]:
+        choices = self.choices
+        stages = {"rigid": self._rigid, "smooth": self._smooth, "free": self._free}[self.measured.motion]()
+        if choices.smooth_frames or choices.cyclic:
+            stages.append(TemporalSmoothing(choices.smooth_frames or _CYCLE_SIGMA_FRAMES, choices.cyclic))
+        stages.append(Referencing(choices.reference) if isinstance(choices.reference, int) else Centring(rigid=True))
+        return [*stages, *self._volume_keeping(), Unfolding()]
+
+    def _rigid(self) -> list[Stage]:
+        """The last level mostly ends after one step, which leaves about a tenth of its own length."""
+        last = Linear(
+            self._finest_mm, tolerance_vox=0.1, outlier_shifts=1, floor=_RIGID_FLOOR, cubic=True, equalised=False
+        )
+        ranks = [1, self._most_rank] if self._most_rank > 1 else [1]
+        return [*self._roughly_rigid(), *(self._to_others(last, rank) for rank in ranks)]
+
+    def _roughly_rigid(self) -> list[Stage]:
+        first, second = (
+            Linear(self._spacing_mm(side), tolerance_vox=0.1, floor=_RIGID_FLOOR, equalised=False, restraint=_RESTRAINT)
+            for side in _RIGID_SIDES[self._dimensions]
+        )
+        return [ToFrame(first, self.measured.typical_frame), Centring(rigid=True), self._to_others(second, 1)]
+
+    def _smooth(self) -> list[Stage]:
+        """Rank starts low and rises with the levels, or the components would hold the motion that is still left."""
+        count = _ELASTIC_LEVELS[self._dimensions]
+        spacings = np.geomspace(self._spacing_mm(_ELASTIC_SIDE[self._dimensions]), self._finest_mm, count)
+        ranks = np.linspace(1, max(self._most_rank, 1), count).round().astype(int)
+        stages = self._roughly_rigid()
+        for spacing_mm, rank in zip(spacings.tolist(), ranks.tolist(), strict=True):
+            level = Elastic(
+                spacing_mm,
+                iterations=2,
+                outlier_shifts=2,
+                floor=_ELASTIC_FLOOR,
+                cubic=spacing_mm == self._finest_mm,
+                equalised=False,
+                shortest_wave_vox=_SHORTEST_WAVE_VOX,
+            )
+            stages += [Centring(rigid=True), self._to_others(level, rank)]
+        return stages
+
+    def _free(self) -> list[Stage]:
+        """A heartbeat is itself of low rank, and blurs a mean. So every frame is registered to one sharp frame."""
+        reference = self.choices.reference
+        frame = reference if isinstance(reference, int) else self.measured.typical_frame
+        levels = Rules(self.grid, self.grid, self.measured.noise).free(same_contrast=True)
+        if self.choices.tissue is None:
+            return [ToFrame(level, frame) for level in levels]
+        # A thin wall needs a node at each voxel. Each level runs twice, to win back the fit that its volume has cost.
+        stages: list[Stage] = []
+        for level in levels:
+            stages += 2 * [ToFrame(dataclasses.replace(level, field_spacing_vox=1), frame), *self._volume_keeping()]
+        return stages
+
+    def _volume_keeping(self) -> list[Stage]:
+        return [] if self.choices.tissue is None else [VolumeKeeping(self.choices.tissue, self.choices.drawn_on)]
+
+    def _to_others(self, level: Matching, rank: int) -> Stage:
+        if self.frames < _FEWEST_TO_BLEND and self.choices.rank is None:
+            return ToFrame(level, self.measured.typical_frame)
+        return ToLowRank(level, rank) if self._most_rank else ToMean(level)
+
+    @property
+    def _most_rank(self) -> int:
+        if self.choices.rank is not None:
+            return self.choices.rank
+        return _USUAL_RANK if self.measured.contrast_change > CHANGING_CONTRAST else 0
+
+    @property
+    def _dimensions(self) -> int:
+        return int(self.grid.spans.sum())
+
+    @property
+    def _finest_mm(self) -> float:
+        return self._spacing_mm(_MOST_VOXELS ** (1 / self._dimensions))
+
+    def _spacing_mm(self, side: float) -> float:
+        """Of a level with that many voxels across, if the frames have as many."""
+        own = self.grid.spacing_mm[self.grid.spans].min()
+        return float(max(self.grid.mean_of(self.grid.extent_mm) / side, own))
