@@ -13,7 +13,7 @@ from rankreg.devices import full_precision
 from support import field_on, itk_phantom, smooth_warp, write
 
 SCRIPT = """
-import multiprocessing, torch
+import multiprocessing, os, torch
 from concurrent.futures import ThreadPoolExecutor
 from rankreg.ops.sampling import sample
 
@@ -29,6 +29,7 @@ with ThreadPoolExecutor(4) as threads:
 with multiprocessing.get_context("fork").Pool(1) as pool:
     results += pool.map_async(job, range(2)).get(100)
 assert all((result == first).all() for result in results)
+os._exit(0)  # on one core, numba's TBB layer hangs on leaving any process that has forked
 """
 
 
@@ -36,7 +37,7 @@ assert all((result == first).all() for result in results)
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
 def test_threads_and_forked_workers_give_the_same_result(layer):
     environment = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2"}
-    done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
 
 
@@ -54,12 +55,14 @@ def test_a_kernel_is_compiled_again_when_a_helper_in_another_file_changes(here):
 
 
 def test_a_callers_autocast_and_tf32_change_no_result_and_are_left_as_they_were(here):
-    image = itk_phantom(0)[0]
+    image, small = itk_phantom(0)[0], [itk_phantom(seed, (12, 16, 16), 9.0) for seed in range(3)]
     write(field_on(image, smooth_warp(image, 0, 8)), "field.nii")
 
     def results():
         transform = rankreg.compose("field.nii")
-        return rankreg.apply("field.nii", image).values, transform.inverse().displacement_mm()
+        found = rankreg.register(small[0][0], small[1][0]).transform.displacement_mm()
+        doubt = rankreg.segment(small[0][0], small[1:]).uncertainty.values
+        return found, doubt, rankreg.apply("field.nii", image).values, transform.inverse().displacement_mm()
 
     exact = results()
     torch.set_float32_matmul_precision("medium")
