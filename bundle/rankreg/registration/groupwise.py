@@ -34,11 +34,11 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     """
     order = sorted(range(len(members)), key=lambda index: _fingerprint(members[index]))
     scans = [members[index] for index in order]
-    by_typicality = _by_typicality(scans)
-    reference = scans[by_typicality[-1]]
+    ranked = by_typicality(scans)
+    reference = scans[ranked[-1]]
     same_subject = solver.choices.same_subject
     if same_subject is None and solver.kind == "deformable" and solver.network is None:
-        same_subject = _need_no_free_field(reference, scans[by_typicality[0]], solver)
+        same_subject = _need_no_free_field(reference, scans[ranked[0]], solver)
     starts, measured = [], []
     for scan in scans:
         planner = solver.planner(reference, scan)
@@ -91,7 +91,7 @@ def _fingerprint(scan: Scan) -> tuple[int, bytes]:
     return zlib.crc32(scan.values.cpu().numpy().data), scan.grid.affine.tobytes()
 
 
-def _by_typicality(scans: Sequence[Scan]) -> list[int]:
+def by_typicality(scans: Sequence[Scan]) -> list[int]:
     """The least typical first."""
     shape = tuple(_THUMBNAIL if spans else 1 for spans in scans[0].grid.spans)
     small = torch.cat([filters.resize(scan.grid.shape, shape)(scan.values) for scan in scans]).flatten(1)

@@ -30,6 +30,7 @@ class Matching(Stage):
     outlier_shifts: float = 4.0  # a block counts half if it asks for this many times the usual shift
     floor: float = 1e-3  # variance below this counts as flat
     cubic: bool = False  # interpolation; it is slower than linear, and exact to a hundredth of a voxel
+    equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
     same_contrast: bool = False  # blocks that correlate negatively then do not count
     equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
 

@@ -158,7 +158,9 @@ def _checked(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
     if chosen.get("fusion", "vote") not in RULES:
         raise unknown("fusion", chosen["fusion"], RULES)
     count_of("most_atlases", chosen.get("most_atlases"), 1)
-    named: dict[str, Any] = {name: chosen.get(name) for name in ("transform", "preset", "metric", "subjects", "contrast")}
+    named: dict[str, Any] = {
+        name: chosen.get(name) for name in ("transform", "preset", "metric", "subjects", "contrast")
+    }
     plan = solver_for(
         chosen.get("model"), chosen.get("refine", True), choose_device("cpu"), chosen.get("plan"), **named
     ).plan

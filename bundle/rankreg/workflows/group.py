@@ -27,7 +27,7 @@ from rankreg.registration.groupwise import solve_group
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.report.group import group_page
-from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
+from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for, usual_choices
 from rankreg.workflows.record import checked, model_input, paths_of, provenance, write_result
 
 OUTPUTS = ("template.nii.gz", "fields", "inverse_fields", "warped", "report.html", "result.json")
@@ -111,12 +111,11 @@ def register_group(
         model, refine, transform, subjects, preset, device: as for `register`. The default preset is "smooth".
     """
     began, place = time.perf_counter(), choose_device(device or "cpu")
-    solver = solver_for(
-        model, refine, place, usual=Choices(preset="smooth"), transform=transform, subjects=subjects, preset=preset
-    )
     sources = _sources(images)
     members = _members(sources)
     check_alike(list(members.values()))
+    usual = usual_choices(list(members.values()), Choices(preset="smooth"))
+    solver = solver_for(model, refine, place, usual=usual, transform=transform, subjects=subjects, preset=preset)
     scans = [Scan.of([image], device=place) for image in members.values()]
     notes = [note for image, scan in zip(members.values(), scans, strict=True) for note in notes_on([image], scan)]
     mean, solutions = solve_group(scans, solver)

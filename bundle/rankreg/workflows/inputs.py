@@ -55,7 +55,7 @@ def solver_for(
         given.get("preset", usual.preset),
         "own" if own_metric else given.get("metric"),
         _SAME.get(given.get("subjects", ""), usual.same_subject),
-        _SAME.get(given.get("contrast", "")),
+        _SAME.get(given.get("contrast", ""), usual.same_contrast),
     )
     if model is None and not refine:
         raise InputError("with no model and no refinement there is nothing to do")
@@ -74,6 +74,13 @@ def solver_for(
     if network is not None and solver.plan and not any(isinstance(stage, Network) for stage in solver.plan.stages):
         solver = dataclasses.replace(solver, plan=solver.plan.with_network(solver.labelled))
     return solver
+
+
+def usual_choices(images: Sequence[Image], otherwise: Choices = Choices()) -> Choices:
+    """Colour pictures are stained sections: their fine detail differs, and every stain is darker than the glass."""
+    if all(image.was_colour for image in images):
+        return Choices(preset="smooth", same_subject=False, same_contrast=True)
+    return otherwise
 
 
 def check_alike(images: Sequence[Image]) -> None:

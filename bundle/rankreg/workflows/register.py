@@ -22,7 +22,7 @@ from rankreg.preprocessing.scan import Scan
 from rankreg.registration.plan import Plan
 from rankreg.workflows.exchange import check_forms
 from rankreg.workflows.guides import landmark_start, read_landmarks, with_guide_labels
-from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for
+from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for, usual_choices
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.result import OUTPUTS, Registration
 
@@ -78,22 +78,24 @@ def register(
         >>> result.transform.save("field.nii.gz")  # doctest: +SKIP
     """
     began, device = time.perf_counter(), choose_device(device or "cpu")
+    fixed_images, moving_images = _channels(fixed, "fixed"), _channels(moving, "moving")
+    if len(fixed_images) != len(moving_images) or not fixed_images:
+        counts = f"{len(fixed_images)} fixed and {len(moving_images)} moving"
+        raise InputError(f"each channel needs both images, and there are {counts}")
+    check_alike([*fixed_images, *moving_images])
+    usual = usual_choices([fixed_images[0], moving_images[0]])
     solver = solver_for(
         model,
         refine,
         device,
         plan,
+        usual,
         transform=transform,
         preset=preset,
         metric=metric,
         subjects=subjects,
         contrast=contrast,
     )
-    fixed_images, moving_images = _channels(fixed, "fixed"), _channels(moving, "moving")
-    if len(fixed_images) != len(moving_images) or not fixed_images:
-        counts = f"{len(fixed_images)} fixed and {len(moving_images)} moving"
-        raise InputError(f"each channel needs both images, and there are {counts}")
-    check_alike([*fixed_images, *moving_images])
     scans = _scan(fixed_images, fixed_mask, "fixed", device), _scan(moving_images, moving_mask, "moving", device)
     start = None if initial is None else _initial(initial, scans[0].source, scans[1].source).to(device)
     if not refine and any(guide is not None for guide in (guide_labels, guide_landmarks, regulariser)):

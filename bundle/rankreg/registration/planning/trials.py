@@ -148,7 +148,7 @@ class Trials:
         return unmatched < constants.UNMATCHED
 
     def _converges_on_one_patient(self, smooth: Trial) -> bool:
-        """Two people's heads can agree nearly as well in trials. Only one patient's go on improving with finer detail."""
+        """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
         finer = self.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
         return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
 
