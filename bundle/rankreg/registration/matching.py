@@ -32,7 +32,6 @@ class Matching(Stage):
     cubic: bool = False  # interpolation; it is slower than linear, and exact to a hundredth of a voxel
     equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
     same_contrast: bool = False  # blocks that correlate negatively then do not count
-    equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
 
 
 class BlockShifts(NamedTuple):

@@ -91,5 +91,6 @@ class Solver:
 
 
 def _earlier(pair: Pipeline) -> tuple[Transform, ...]:
-    """Levels at which starts still competed are no part of the winner's way."""
-    return tuple(transforms[0] for transforms in pair.history[:-1] if len(transforms) == 1)
+    """But for levels at which starts still competed, or at which the scans had changed places."""
+    fixed = pair.group.transform.fixed
+    return tuple(found[0] for found in pair.history[:-1] if len(found) == 1 and found[0].fixed is fixed)

@@ -17,7 +17,7 @@ from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Linear, LinearDescent
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
-from rankreg.registration.stages.preparation import BiasCorrection, BlankMask
+from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, Swap
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template
 from rankreg.registration.stages.unfolding import Unfolding
@@ -28,6 +28,7 @@ STAGES: dict[str, type[Stage]] = {
     "blank_mask": BlankMask,
     "bias_correction": BiasCorrection,
     "initialization": Initialization,
+    "swap": Swap,
     "selection": Selection,
     "linear": Linear,
     "linear_descent": LinearDescent,
@@ -82,6 +83,8 @@ class Plan:
             raise InputError("a plan needs a stage that moves the scan")
         if plan.transform != "deformable" and any(isinstance(s, Elastic | Deformable | Network) for s in plan.stages):
             raise InputError(f"a plan for a {plan.transform} transform cannot hold a stage that deforms")
+        if plan.stages.count(Swap()) % 2:
+            raise InputError("each swap stage needs another, which swaps the scans back")
         return plan
 
     def as_dict(self) -> dict[str, Any]:

@@ -10,17 +10,17 @@ Settings = dict[str, Any]
 
 
 class Preset(NamedTuple):
-    effort: float  # multiplies the iterations, and the voxels that block matching may use
+    effort: float  # multiplies the iterations of all levels but the last, and the voxels that block matching may use
     coarsening: float  # multiplies the finest spacing
     most_voxels: float  # on the finest free level
     stiffening_vox: float = 0  # added to a free field's smoothing on all levels but the last
-    both_ways: bool = False  # a free field is the mean of those found in the two directions
+    thorough: bool = False  # the last free level sees MIND too, and the middle ones have a node for each voxel
 
 
 PRESETS = {
     "fast": Preset(0.7, 1.4, 1e6),
     "default": Preset(1, 1, 6e6),
-    "accurate": Preset(1, 1, 2e7, both_ways=True),
+    "accurate": Preset(2, 1, 2e7, thorough=True),
     "smooth": Preset(1, 1, 6e6, stiffening_vox=1.3),
 }
 
@@ -92,7 +92,7 @@ ELASTIC_LAST: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shift
 FINEST_WAVE_VOX = 8  # two blocks; only one contrast is precise enough for it
 STIFFNESSES = (1e6, 1e4, 1e3, 1e2, 10, 1)  # tried in turn, in units of the mean curvature, at the shortest wave
 WAVE_MARGIN = 0.15  # of the extent, on each side
-SOLVER_STEPS = 10  # of conjugate gradients; each solve starts from the last
+SOLVER_STEPS = 15  # of conjugate gradients; each solve starts from the last
 CHEQUER_BLOCKS = 2  # the side of the squares that cross-validation holds out
 
 # Free levels, for clean scans
@@ -117,6 +117,8 @@ DETAILED_COARSE = COARSE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 1.3}
 DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 0.7}
 DETAILED_FINE = FINE | _DETAILED | {"iterations": 8, "step_vox": 1, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
 DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.6, "field_sigma_vox": 0.4}
+THOROUGH_MIDDLE = MIDDLE | {"field_spacing_vox": 1}
+THOROUGH_FINE = FINE | {"metrics": {"correlation": 1, "mind": 1}}
 # For one patient, under a user's own terms.
 STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox": 0.3}
 STIFF |= {"force_sigma_vox": 6, "field_sigma_vox": 2}

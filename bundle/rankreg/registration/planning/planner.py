@@ -10,6 +10,8 @@ from rankreg.registration.planning.rules import Metrics, Rules
 from rankreg.registration.planning.trials import Choices, Trial, Trials
 from rankreg.registration.stages.linear import Kind
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.stages.preparation import Swap
 from rankreg.registration.stages.unfolding import Unfolding
 
 
@@ -84,7 +86,11 @@ class Planner:
     def _smooth(self, start: Pipeline, nearly_rigid: bool = False) -> Pipeline:
         if self.has_own_terms:
             return start.then(self.rules.stiff_descent(self.measured.same_contrast, self.metrics))
-        return start.then(self.rules.smooth(self.measured.same_contrast, nearly_rigid))
+        levels = self.rules.smooth(self.measured.same_contrast, nearly_rigid)
+        # The same scan holds the blocks whichever is the fixed one, so that swapping the two gives the inverse.
+        if _precedence(self.pair.moving) < _precedence(self.pair.fixed):
+            return start.then([Swap(), *levels, Swap()])
+        return start.then(levels)
 
     def _free(self, trial: Trial) -> Pipeline:
         same_contrast, detailed = self.measured.same_contrast, self.is_detailed(trial)
@@ -119,3 +125,8 @@ class Planner:
         """Coarse levels would smooth a user's field away."""
         start = self.trials.judged("initial", Pipeline(self.pair))
         return start.pipeline.then(self.rules.free(self.trials.find_contrast(start.agreement), self.metrics)[-1:])
+
+
+def _precedence(scan: Scan) -> tuple[float, float]:
+    """The smaller scan comes first, as none of its blocks is idle; and of two equal ones, the less noisy."""
+    return float(f"{scan.grid.mean_of(scan.grid.extent_mm):.3g}"), scan.noise

@@ -74,6 +74,8 @@ class Rules:
     def free(self, same_contrast: bool, metrics: Metrics = None) -> list[Deformable]:
         spacings = self._free_spacings
         coarse, middle, fine = constants.COARSE, constants.MIDDLE, constants.FINE
+        if self.preset.thorough:
+            middle, fine = constants.THOROUGH_MIDDLE, constants.THOROUGH_FINE
         if self.detailed:
             coarse, middle, fine = constants.DETAILED_COARSE, constants.DETAILED_MIDDLE, constants.DETAILED_FINE
         early = [constants.FIRST, coarse, *[middle] * (len(spacings) - 3)]
@@ -82,9 +84,11 @@ class Rules:
         if metrics:
             kinds = [kind | {"metrics": metrics} for kind in kinds]
         # Beside a large image's fine levels the coarse ones cost little, and have further to go.
-        effort = self.preset.effort * min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
-        pairs = zip(kinds, spacings, strict=True)
-        return [self._level(kind, spacing, same_contrast, effort, not metrics) for kind, spacing in pairs]
+        effort = min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
+        # More steps at the last level fit noise, and at the first they let a wrong start catch up.
+        efforts = [effort * min(self.preset.effort, 1), *[effort * self.preset.effort] * (len(kinds) - 2)]
+        levels = zip(kinds, spacings, [*efforts, efforts[0]], strict=True)
+        return [self._level(kind, spacing, same_contrast, each, not metrics) for kind, spacing, each in levels]
 
     def shortlist(self, same_contrast: bool) -> list[Stage]:
         return [Selection(self.coarse_spacing_mm, constants.FINALISTS, same_contrast)]
@@ -92,7 +96,7 @@ class Rules:
     def challengers(self, same_contrast: bool) -> list[Stage]:
         """An affine fit of the starts so far. The plain starts get none: on crops it often fits well and ends badly."""
         first = self._level(constants.FIRST, self.coarse_spacing_mm, same_contrast, 1, True)
-        steps = round(constants.CHALLENGER_STEPS * self.preset.effort)
+        steps = constants.CHALLENGER_STEPS
         return [LinearDescent(first.spacing_mm, steps, first.step_vox, first.metrics, first.signed, transform="affine")]
 
     def competition(self, first: Deformable, same_contrast: bool, rejoin: bool) -> list[Stage]:

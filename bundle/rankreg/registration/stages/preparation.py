@@ -1,4 +1,4 @@
-"""Stages that change how a pair's scans are seen, and not its transform."""
+"""Stages that change how a pair's scans are seen, and not how they are aligned."""
 
 import dataclasses
 
@@ -24,3 +24,15 @@ class BlankMask(Stage):
     def __call__(self, group: ScanGroup) -> ScanGroup:
         fixed = group.fixed.without_blank if self.fixed else group.fixed
         return group.with_scans(fixed, group.moving.without_blank if self.moving else group.moving)
+
+
+@dataclasses.dataclass(frozen=True)
+class Swap(Stage):
+    """The fixed and the moving scan change places, until the next swap."""
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        forward = group.transform
+        # On a fixed grid of its own nodes, the inverse is found on no finer one.
+        backward = dataclasses.replace(forward, fixed=forward.field_grid).inverse()
+        backward = dataclasses.replace(backward, moving=forward.fixed, inverse_of=None)
+        return dataclasses.replace(group, fixed=group.moving, members=(group.fixed,), transforms=(backward,))
