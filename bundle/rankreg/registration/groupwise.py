@@ -37,8 +37,9 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     ranked = by_typicality(scans)
     reference = scans[ranked[-1]]
     same_subject = solver.choices.same_subject
-    if same_subject is None and solver.kind == "deformable" and solver.network is None:
-        same_subject = _need_no_free_field(reference, scans[ranked[0]], solver)
+    detailed = False
+    if solver.kind == "deformable" and solver.network is None:
+        same_subject, detailed = _what_they_need(reference, scans[ranked[0]], solver)
     starts, measured = [], []
     for scan in scans:
         planner = solver.planner(reference, scan)
@@ -49,7 +50,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     grid, transforms = _common_space(scans, reference, starts, solver.kind)
     group = ScanGroup(Scan(reference.values, grid.reoriented(), grid), tuple(scans), tuple(transforms), solver.network)
     rules = dataclasses.replace(planner.rules, fixed=group.fixed.grid, moving=group.fixed.grid)
-    rules = dataclasses.replace(rules, noise=float(np.median([scan.noise for scan in scans])))
+    rules = dataclasses.replace(rules, noise=float(np.median([scan.noise for scan in scans])), detailed=detailed)
     done = Pipeline(group).then(_rounds(rules, solver, bool(same_subject), unlike))
 
     solutions = []
@@ -61,11 +62,13 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     return template, [solutions[place] for place in np.argsort(order)]
 
 
-def _need_no_free_field(first: Scan, second: Scan, solver: Solver) -> bool:
-    """Whether the two least alike members are one patient's, with at most a smooth change between them."""
+def _what_they_need(first: Scan, second: Scan, solver: Solver) -> tuple[bool, bool]:
+    """Of the most and the least typical member: whether a smooth field serves them, and whether they share detail."""
     planner = solver.planner(first, second)
-    planner.trials.simplest()
-    return planner.measured.motion != "free"
+    trial = planner.trials.simplest()
+    if planner.measured.motion != "free":
+        return True, False
+    return False, planner.is_detailed(trial)
 
 
 def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int, ...]) -> list[Stage]:

@@ -10,7 +10,7 @@ Settings = dict[str, Any]
 
 
 class Preset(NamedTuple):
-    effort: float  # multiplies the iterations of all levels but the last, and the voxels that block matching may use
+    effort: float  # multiplies the voxels that block matching may use and, below 1, the iterations
     coarsening: float  # multiplies the finest spacing
     most_voxels: float  # on the finest free level
     stiffening_vox: float = 0  # added to a free field's smoothing on all levels but the last
@@ -114,11 +114,12 @@ FINE |= {"force_sigma_vox": 1.5, "field_sigma_vox": 0.5}
 # correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
 _DETAILED: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "step_vox": 1.2, "momentum": 0, "weak_force": 1.5}
 DETAILED_COARSE = COARSE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 1.3}
-DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 0.7}
-DETAILED_FINE = FINE | _DETAILED | {"iterations": 8, "step_vox": 1, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
-DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.6, "field_sigma_vox": 0.4}
-THOROUGH_MIDDLE = MIDDLE | {"field_spacing_vox": 1}
+DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2.4, "field_sigma_vox": 0.7}
+DETAILED_FINE = FINE | _DETAILED | {"iterations": 8, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
+DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42, "weak_force": 1}
+THOROUGH_MIDDLE = MIDDLE | {"iterations": 20, "field_spacing_vox": 1}
 THOROUGH_FINE = FINE | {"metrics": {"correlation": 1, "mind": 1}}
+DETAILED_IN_A_SLICE: Settings = {"iterations": 20, "field_sigma_vox": 2}  # two cuts share less of their layout
 # For one patient, under a user's own terms.
 STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox": 0.3}
 STIFF |= {"force_sigma_vox": 6, "field_sigma_vox": 2}
@@ -161,7 +162,8 @@ AS_WELL = {
 }
 UNMATCHED = 0.002  # of the body may still be plainly out of place after the smooth trial
 BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept
-DETAILED_SIDE, ALIKE_STRAIN = 72, 0.38  # detail needs this many voxels across, and less strain than organs show
+DETAILED_SIDE = 72  # voxels across; with fewer there is no detail far finer than the layout
+ALIKE_STRAIN = {3: 0.38, 2: 0.68}  # by dimensions. Brains stay below it, and hearts and abdomens above
 
 # Missing tissue
 HIDDEN_TISSUE = 0.05  # of the other scan's body, before a blank counts as a mask

@@ -117,8 +117,8 @@ class Planner:
             or not (self.measured.same_contrast and self.rules.has_room_for_detail)
         ):
             return False
-        strain = measurements.strain(free.pipeline.group.transform)
-        self.trials.note(strain=round(strain, 3), detailed=strain < constants.ALIKE_STRAIN)
+        strain, dimensions = measurements.strain(free.pipeline.group.transform), int(self.rules.fixed.spans.sum())
+        self.trials.note(strain=round(strain, 3), detailed=strain < constants.ALIKE_STRAIN[dimensions])
         return self.measured.detailed
 
     def _from_field(self) -> Pipeline:

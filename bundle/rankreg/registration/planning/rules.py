@@ -73,22 +73,25 @@ class Rules:
 
     def free(self, same_contrast: bool, metrics: Metrics = None) -> list[Deformable]:
         spacings = self._free_spacings
-        coarse, middle, fine = constants.COARSE, constants.MIDDLE, constants.FINE
-        if self.preset.thorough:
-            middle, fine = constants.THOROUGH_MIDDLE, constants.THOROUGH_FINE
-        if self.detailed:
-            coarse, middle, fine = constants.DETAILED_COARSE, constants.DETAILED_MIDDLE, constants.DETAILED_FINE
-        early = [constants.FIRST, coarse, *[middle] * (len(spacings) - 3)]
-        stiffening = 0 if self.detailed else self.preset.stiffening_vox
-        kinds = [*(kind | {"field_sigma_vox": kind["field_sigma_vox"] + stiffening} for kind in early), fine]
-        if metrics:
-            kinds = [kind | {"metrics": metrics} for kind in kinds]
         # Beside a large image's fine levels the coarse ones cost little, and have further to go.
-        effort = min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
-        # More steps at the last level fit noise, and at the first they let a wrong start catch up.
-        efforts = [effort * min(self.preset.effort, 1), *[effort * self.preset.effort] * (len(kinds) - 2)]
-        levels = zip(kinds, spacings, [*efforts, efforts[0]], strict=True)
-        return [self._level(kind, spacing, same_contrast, each, not metrics) for kind, spacing, each in levels]
+        effort = min(self.preset.effort, 1) * min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
+        kinds = [kind | {"metrics": metrics} if metrics else kind for kind in self._free_kinds()]
+        levels = zip(kinds, spacings, strict=True)
+        return [self._level(kind, spacing, same_contrast, effort, not metrics) for kind, spacing in levels]
+
+    def _free_kinds(self) -> list[constants.Settings]:
+        middles = len(self._free_spacings) - 3
+        if self.detailed:
+            coarse = [constants.DETAILED_COARSE, *[constants.DETAILED_MIDDLE] * middles]
+            if not self.fixed.spans.all():
+                coarse = [kind | constants.DETAILED_IN_A_SLICE for kind in coarse]
+            return [constants.FIRST, *coarse, constants.DETAILED_FINE]
+        early = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * middles]
+        if self.preset.thorough:  # its trials are the default's, and so is all that is decided by them
+            later = [constants.THOROUGH_MIDDLE] * (len(early) - self.trial_levels)
+            return [*early[: self.trial_levels], *later, constants.THOROUGH_FINE]
+        stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
+        return [*stiffened, constants.FINE]
 
     def shortlist(self, same_contrast: bool) -> list[Stage]:
         return [Selection(self.coarse_spacing_mm, constants.FINALISTS, same_contrast)]
