@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import torch
 from rankreg.ops import filters
+from rankreg.ops.blocks import match_blocks
 from rankreg.ops.correlation import LocalCorrelation
+from rankreg.ops.cubic import sample_cubic, spline_coefficients
 from rankreg.ops.descent import adam_step, force
 from rankreg.ops.regularity import bending_energy, smallest_jacobian
 from rankreg.ops.sampling import compose, sample, scatter
+from scipy.ndimage import map_coordinates
 
 SHAPES = [(1, 9, 17), (5, 1, 8), (6, 7, 1), (2, 2, 2), (1, 70, 67), *np.random.default_rng(0).integers(3, 21, (5, 3))]
 pytestmark = pytest.mark.parametrize("shape", [tuple(int(side) for side in shape) for shape in SHAPES], ids=str)
@@ -102,3 +105,26 @@ def test_bending_energy(shape):
 
 def test_smallest_jacobian(shape):
     assert_same(smallest_jacobian, 0.4 * torch.randn(2, 3, *shape), gradient=False)
+
+
+@pytest.mark.parametrize("side", [4, 8])
+def test_block_matching(shape, side):
+    def parts(fixed, warped):
+        blocks = match_blocks(fixed, warped, side, 1e-2)
+        parts = torch.cat([blocks.correlation[:, None], blocks.slope, blocks.curvature.flatten(1, 2)], 1)
+        return parts * (blocks.count[:, None] > 1)  # a block of one voxel has no variance to divide by
+
+    fixed, warped = torch.rand(1, 1, *shape), torch.rand(2, 2, *shape)
+    warped[:, 0] += 3 * fixed[0] * torch.tensor([1.0, -1.0]).view(2, 1, 1, 1)
+    assert_same(parts, fixed, warped, gradient=False)
+
+
+def test_cubic_sampling(shape):
+    def cubic(source, field, matrix):
+        return sample_cubic(spline_coefficients(source), field, matrix, shape)
+
+    source, field = torch.rand(1, 2, *shape), torch.randn(2, 3, *shape)
+    assert_same(cubic, source, field, random_matrices(2), gradient=False)
+    points = np.clip(np.indices(shape) + field[0].numpy(), 0, np.subtract(shape, 1).reshape(3, 1, 1, 1))
+    expected = map_coordinates(source[0, 0].numpy(), points, mode="mirror")
+    np.testing.assert_allclose(cubic(source, field, torch.eye(4)[None])[0, 0], expected, atol=2e-4)

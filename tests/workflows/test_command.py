@@ -82,7 +82,7 @@ def test_an_edited_plan_is_followed():
     assert record["correlation"]["after"] > record["correlation"]["before"]
     assert register("--plan", "out/result.json", out="same") == 0
     np.testing.assert_array_equal(array("same/field.nii.gz"), array("out/field.nii.gz"))
-    record["plan"]["transform"] = "rigid"
+    record["plan"] |= {"transform": "rigid", "stages": [{"stage": "linear", "spacing_mm": 6}]}
     Path("plan.json").write_text(json.dumps(record["plan"]), "utf-8-sig")
     assert register("--plan", "plan.json", out="rigid") == 0
     linear = sitk.ReadTransform("rigid/linear.tfm")
@@ -102,7 +102,7 @@ def test_an_edited_plan_is_followed():
 def test_a_bad_plan_is_refused(capsys, edit, message):
     register()
     record = json.loads(Path("out/result.json").read_text())
-    record["plan"]["deformable"][-1].update(edit)
+    record["plan"]["stages"][-2].update(edit)
     Path("plan.json").write_text(json.dumps(record))
     assert register("--plan", "plan.json", out="new") == 2
     assert message in capsys.readouterr().err

@@ -23,6 +23,7 @@ from rankreg.preprocessing.normalisation import equalised, normalised
 
 _FEWEST_VOXELS = 8  # along an axis of a pyramid level; with fewer, thin stacks collapse
 _BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
+_AIR_HU, _FAT_HU = -1100, -50
 _NEARLY = 0.85  # of an axis's voxels
 _UNCOUNTED = 1e-3  # the weight of a voxel that is left out, where there are no others
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
@@ -38,6 +39,7 @@ class Scan:
     weight: Tensor | None = None  # 1 where a voxel counts; None if all do
     missing: int = 0  # voxels that were NaN or infinite
     zero: float | None = None  # where the first channel's own zero lies; None if it is no magnitude image, as CT is not
+    hounsfield: bool = False  # the first channel looks like CT: its darkest tissue lies between air and fat
     _levels: dict[object, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -45,14 +47,14 @@ class Scan:
         """Further channels and the mask may lie on other grids than the first channel."""
         grid = channels[0].grid
         weight = None if mask is None else _mask_on(mask, grid)
-        planes, zeros, missing = [], [], 0
+        planes, ranges, missing = [], [], 0
         for channel in channels:
             image = channel if channel.grid.matches(grid) else _channel_on(channel, grid)
             bounds = useful_range(image.values if weight is None else image.values[weight])
             if bounds[0] == bounds[1]:
                 where = "" if mask is None else f" within {mask.name}"
                 raise InputError(f"{image.name}: the image is constant{where}, so there is nothing to align")
-            zeros.append(bounds[0] / (bounds[0] - bounds[1]))
+            ranges.append(bounds)
             planes.append(normalised(image.values, bounds))
             if not math.isfinite(image.values.sum()):
                 finite = image.values.isfinite()
@@ -66,6 +68,8 @@ class Scan:
             sides = np.array(grid.cropped(grid.box_about(weight.numpy())).shape)
             box = grid.box_about(weight.numpy(), sides // 4 + 2)
             values, weight, grid = values[(slice(None), *box)], weight[box], grid.cropped(box)
+        low, high = ranges[0]
+        zero = low / (low - high)
         kept = None if weight is None else _reoriented(weight[None], grid).to(device, torch.float32)
         return cls(
             _reoriented(values, grid).to(device),
@@ -73,7 +77,8 @@ class Scan:
             channels[0].grid,
             kept,
             missing,
-            zeros[0] if zeros[0] < _BELOW_ZERO else None,
+            zero if zero < _BELOW_ZERO else None,
+            zero >= _BELOW_ZERO and _AIR_HU <= low <= _FAT_HU,
         )
 
     @functools.cached_property

@@ -11,21 +11,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.alignment import Alignment, AlignmentScorer
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
-from rankreg.registration.placement import coarse_spacing
+from rankreg.registration.placement import coarse_spacing, turn_degrees
+from rankreg.registration.plan import Plan
+from rankreg.registration.planning.measurements import Agreement
 from rankreg.registration.planning.rules import Rules
 from rankreg.registration.solution import Solution, scored_spacing
+from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.initialization import Initialization, Selection
+from rankreg.registration.stages.network import Network
+from rankreg.registration.stages.template import mean_matrix
 
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
 # Below the threshold lay 4% of the good runs.
 _WEIGHTS, _THRESHOLD = np.array([17.7, 11.5, 5.4, 4.0, 6.5]), 32.66
 _CLEAR_LOSS = 0.9
+_PLAIN_AGREEMENT = {True: 0.55, False: 0.25}  # for one contrast and for two
+_FAR_TURN_DEGREES = 30
 _LOWEST_CEILING = 0.28  # or pure noise, which allows no fit, would seem to fit perfectly
 
 
@@ -38,6 +46,8 @@ class Evidence(NamedTuple):
 
 
 def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
+    if _plainly_one_patient(fixed, moving, solution):
+        return []
     evidence = evidence_for(fixed, moving, solution)
     if evidence.overlap < _LEAST_OVERLAP:
         return ["the scans hardly overlap after registration"]
@@ -51,19 +61,51 @@ def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
 def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
     """Each part is clipped, so that none can outvote all the others."""
     signed, spacing_mm = solution.same_contrast, scored_spacing(fixed.grid, moving.grid)
-    starts, ends, coarse_result = _mirror_trials(fixed, moving, signed)
+    starts, ends = _mirror_trials(fixed, _unturned(moving, solution.transform), signed)
     transform, fit = solution.transform, solution.alignment(fixed, moving)
-    fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
-    overlap = fit.overlap * max(fixed_size / moving_size, 1)
+    overlap = fit.overlap * _size_ratio(fixed, moving)
     is_deformable = solution.plan is not None and solution.plan.transform == "deformable"
     if not is_deformable and ends[0].correlation(signed) > fit.correlation(signed):  # it was not meant to fit closely
-        transform, fit = coarse_result, ends[0]
+        fit = ends[0]
     scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
     early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
     ceiling = max(math.prod(_signal_share(scan, spacing_mm) ** 0.5 for scan in (fixed, moving)), _LOWEST_CEILING)
     information = AlignmentScorer(fixed, moving, 1.5 * spacing_mm).information(transform)
     parts = [overlap, fit.correlation(signed) / ceiling, information, math.log(early), late]
     return Evidence(*np.clip(parts, [0, 0, 0, -1, 0.7], [1, 1.1, 1, 1, 1.3]).tolist())
+
+
+def _plainly_one_patient(fixed: Scan, moving: Scan, solution: Solution) -> bool:
+    """Fine detail that agrees under a rigid or smooth map is no accident, however alike a mirror image may look."""
+    if solution.plan is None or _ends_free(solution.plan):
+        return False
+    spacing_mm = _rules(fixed, moving).judged_spacing_mm
+    agreement = Agreement(ScanGroup(fixed, (moving,), (solution.transform,)), spacing_mm)
+    overlap = solution.alignment(fixed, moving).overlap * _size_ratio(fixed, moving)
+    return overlap >= _LEAST_OVERLAP and agreement.mean > _PLAIN_AGREEMENT[solution.same_contrast]
+
+
+def _ends_free(plan: Plan) -> bool:
+    return isinstance([stage for stage in plan.stages if stage.is_level][-1], Deformable | Network)
+
+
+def _size_ratio(fixed: Scan, moving: Scan) -> float:
+    """Turns a share of the fixed scan into one of the smaller scan."""
+    fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
+    return float(max(fixed_size / moving_size, 1))
+
+
+def _rules(fixed: Scan, moving: Scan) -> Rules:
+    return Rules(fixed.grid, moving.grid, math.hypot(fixed.noise, moving.noise) / math.sqrt(2))
+
+
+def _unturned(moving: Scan, transform: Transform) -> Scan:
+    """The moving scan as it would lie without a far turn. The mirror trials look for none: it could undo a mirror."""
+    if turn_degrees(transform.matrix[None])[0] < _FAR_TURN_DEGREES or not moving.grid.spans.all():
+        return moving
+    back = np.linalg.inv(mean_matrix(transform.matrix[None], transform.fixed.centre_mm, rigid=True))
+    grid = Grid(moving.grid.shape, back @ moving.grid.affine)
+    return dataclasses.replace(moving, grid=grid, source=grid)
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
@@ -74,24 +116,19 @@ def _signal_share(scan: Scan, spacing_mm: float) -> float:
     return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
 
 
-def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Alignment], Transform]:
-    """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels.
-
-    Last comes the transform that it reaches as it is.
-    """
+def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Alignment]]:
+    """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels."""
     spacing_mm, coarse_mm = scored_spacing(fixed.grid, moving.grid), coarse_spacing(fixed.grid, moving.grid)
-    noise = math.hypot(fixed.noise, moving.noise) / math.sqrt(2)
-    first, *others = Rules(fixed.grid, moving.grid, noise).free(same_contrast)[:3]
+    first, *others = _rules(fixed, moving).free(same_contrast)[:3]
     fixed, moving = (scan.at(coarse_mm / 3) for scan in (fixed, moving))
-    starts, ends, results = [], [], []
+    starts, ends = [], []
     for dims in ([], *([2 + int(axis)] for axis in np.flatnonzero(moving.grid.spans))):
         weight = None if moving.weight is None else moving.weight.flip(dims)
         mirror = dataclasses.replace(moving, values=moving.values.flip(dims), weight=weight)
         pair = ScanGroup(fixed, (mirror,), (Transform.linear(fixed.source, mirror.source),))
-        begun = Pipeline(pair).then([Initialization(), Selection(coarse_mm, 3, same_contrast)])
+        begun = Pipeline(pair).then([Initialization(turns="usual"), Selection(coarse_mm, 3, same_contrast)])
         at_start = AlignmentScorer(fixed, mirror, coarse_mm)(begun.group.transforms)
         found = begun.then([first, Selection(coarse_mm / 2, 1, same_contrast), *others]).group.transform
         starts.append(max(alignment.score(same_contrast) for alignment in at_start))
         ends += AlignmentScorer(fixed, mirror, spacing_mm)([found])
-        results.append(found)
-    return starts, ends, results[0]
+    return starts, ends

@@ -29,7 +29,7 @@ def from_format_1(plan: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError("a level needs spacing_mm, as a number")
     selection = {"stage": "selection", "spacing_mm": first_mm / 2, "same_contrast": plan["same_contrast"]}
 
-    stages: list[dict[str, Any]] = [{"stage": "initialization", "search": plan["search"]}]
+    stages: list[dict[str, Any]] = [{"stage": "initialization", "search": plan["search"], "turns": "usual"}]
     if is_deformable and plan["search"]:  # only what the search found got the linear levels
         stages += [selection | {"keep": 3}, *linear, {"stage": "initialization", "search": False, "rejoin": True}]
     stages += [levels[0], selection, *levels[1:], {"stage": "unfolding"}]

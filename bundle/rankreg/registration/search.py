@@ -1,6 +1,7 @@
 """A global search for where one scan lies in the other: every turn at a glance, then every shift by FFT."""
 
 import dataclasses
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,24 +18,24 @@ from rankreg.registration import rotations
 from rankreg.registration.placement import base_rotation, coarse_spacing, matched_axes
 from rankreg.registration.planning import constants
 
+Turns = Literal["usual", "quick", "thorough"]
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
 
 
-def searched_starts(fixed: Scan, moving: Scan) -> list[np.ndarray]:
-    """The best rigid placements. Beside a large scan's fine levels a wide search costs little, so it gets more."""
+def searched_starts(fixed: Scan, moving: Scan, breadth_name: Turns) -> list[np.ndarray]:
+    """The best rigid placements."""
     spacing_mm = coarse_spacing(fixed.grid, moving.grid)
     near, far = _features(fixed, spacing_mm), _features(moving, spacing_mm)
     starts = _best_placements(near, far, spacing_mm, _usual_turns(fixed.grid, moving.grid), constants.NEAR_STARTS)
-    if not fixed.grid.spans.all():
+    if breadth_name == "usual" or not fixed.grid.spans.all():
         return starts
-    is_small = fixed.grid.voxels < constants.SMALL_VOXELS
-    breadth = constants.NARROW_SEARCH if is_small else constants.WIDE_SEARCH
+    breadth = constants.SEARCHES[breadth_name]
     turns = rotations.all_turns(breadth.turns)
     centres = [_centre_of_mass(scan.at(spacing_mm / 2)) for scan in (fixed, moving)]
     scores = _scores_at_a_glance(near, far, centres, turns, breadth.side)
     is_usual = np.trace(turns, axis1=1, axis2=2) > 2 + 2 * np.cos(np.radians(constants.USUAL_TURN_DEGREES))
     best = np.argsort(-scores, kind="stable")[: breadth.placed]
-    if is_small and is_usual[best].any():  # a large scan may overlap in part, which misleads a glance
+    if breadth_name == "quick" and is_usual[best].any():
         return starts
     return starts + _best_placements(near, far, spacing_mm, turns[best], breadth.kept)
 

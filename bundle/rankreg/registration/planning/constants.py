@@ -43,7 +43,7 @@ class Breadth(NamedTuple):
     kept: int  # as starts
 
 
-NARROW_SEARCH, WIDE_SEARCH = Breadth(600, 6, 4, 2), Breadth(1000, 8, 40, 10)  # for small scans, and for others
+SEARCHES = {"quick": Breadth(600, 6, 4, 2), "thorough": Breadth(1000, 8, 40, 10)}
 
 # The choice among starts
 APART_VOX = 0.8  # starts nearer than this lead to the same result
@@ -54,7 +54,7 @@ SHIFT_HANDICAP, FAR_SHIFT = 2.2, 0.3  # for each extent of shift, up to that sha
 TURN_HANDICAP, FAR_TURN_DEGREES = 1.4, (60, 120)  # it rises from none to this between these angles
 NEAR_HEADERS = 0.15  # of the smaller scan's extent; a start within this is restrained
 SAME_START_VOX = 2  # the free and the rigid trial began alike if this near, in the search's voxels
-CHALLENGER_STEPS = 12
+CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
 
 # Block matching
 BLOCK_SIDE_VOX = 4  # small enough for one contrast to be a linear function of another
@@ -84,6 +84,8 @@ LINEAR_LAST: Settings = {
 LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3}
 BLURRED = 1.6  # the ratio of the two scans' pixels
 LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
+
+INFORMATION_VOXELS = 2e5  # are plenty for a rigid fit by mutual information
 
 # Elastic levels
 ELASTIC_TRIAL: Settings = {"iterations": 3, "stiffness": 0.3, "floor": 1e-4}
@@ -115,10 +117,13 @@ FINE |= {"force_sigma_vox": 1.5, "field_sigma_vox": 0.5}
 _DETAILED: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "step_vox": 1.2, "momentum": 0, "weak_force": 1.5}
 DETAILED_COARSE = COARSE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 1.3}
 DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2.4, "field_sigma_vox": 0.7}
-DETAILED_FINE = FINE | _DETAILED | {"iterations": 8, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
+DETAILED_FINE = FINE | _DETAILED | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
 DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42, "weak_force": 1}
 THOROUGH_MIDDLE = MIDDLE | {"iterations": 20, "field_spacing_vox": 1}
 THOROUGH_FINE = FINE | {"metrics": {"correlation": 1, "mind": 1}}
+DETAILED_BUDGET = 3  # times the preset's voxels, for one more level, as the air is cut off by then
+WORTH_A_LEVEL = 0.85  # of the last spacing
+FINER_DETAIL = DETAILED_FINE | {"iterations": 16, "radius_vox": 3.5}
 DETAILED_IN_A_SLICE: Settings = {"iterations": 20, "field_sigma_vox": 2}  # two cuts share less of their layout
 # For one patient, under a user's own terms.
 STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox": 0.3}
@@ -133,7 +138,8 @@ JUDGED_VOXELS = 5e5  # at most
 QUIET_NOISE = 0.06  # of the range; voxels are merged until the noise is this low
 UNSEEN_ZOOM = 1.7  # a trial's last level is this much coarser than the voxels that judge it
 INTERIOR_SHARE = 0.9  # of a block's voxels lie in the body
-SMALL_VOXELS = 3e5  # below this, a second search would cost as much as all the levels
+SMALL_VOXELS = 3e5  # below this, a thorough search would cost as much as all the levels
+WORTH_SEARCHING_AGAIN = 0.45  # a small scan gets one all the same, if its rigid trial agrees less than this
 
 # The contrast, by polarity
 PLAUSIBLE = 0.7  # of the best start's score
@@ -141,7 +147,7 @@ GUESSED_POLARITY = 0.45  # before any alignment
 POLARITY_BY_AGREEMENT = (0.2, 0.45), (0.5, 0.9)  # agreements, and the least polarity of one contrast at each
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
-UNLIKE_POLARITY = 0.96  # where one scan has negative values and the other has none
+UNLIKE_POLARITY = 0.96  # where one scan alone is CT
 BIASED = 1.8  # the factor by which the gain between two scans may vary across them
 
 # The subjects and the motion
@@ -151,16 +157,18 @@ ONE_PATIENT = {True: 0.52, False: 0.4}
 ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
 NOISY = 0.04  # of the range; from here on even one patient's scans may agree poorly
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
+CLEAR_POLARITY = 0.75  # and polarity above this
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
 # second as a share of the free one's agreement. By (one contrast, agreement as good as one patient's).
 AS_WELL = {
     (True, True): (0.1, 0.97),
     (True, False): (-0.2, 0.97),  # probably two people, so the smooth field must win clearly
-    (False, True): (0.5, 0.9),  # a free field always gains a little by drawing unlike edges together
+    (False, True): (1, 0.9),  # a free field always leads, by drawing unlike edges together; finer detail decides
     (False, False): (0.05, 0.97),
 }
 UNMATCHED = 0.002  # of the body may still be plainly out of place after the smooth trial
+BELIEVED_INFORMATION = 1.02  # and the least gain in mutual information
 BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept
 DETAILED_SIDE = 72  # voxels across; with fewer there is no detail far finer than the layout
 ALIKE_STRAIN = {3: 0.38, 2: 0.68}  # by dimensions. Brains stay below it, and hearts and abdomens above

@@ -104,6 +104,11 @@ def unmatched_share(pair: ScanGroup, spacing_mm: float) -> float:
     return int(np.count_nonzero(moved)) / (float(fixed.foreground.sum()) + _TINY)
 
 
+def information(pair: ScanGroup, spacing_mm: float) -> float:
+    """Mutual information, which sees whole tissues where correlation sees edges."""
+    return AlignmentScorer(pair.fixed, pair.moving, spacing_mm, equalised=True).information(pair.transform)
+
+
 def strain(transform: Transform) -> float:
     """The root mean square of a field's stretch along the axes, about its mean."""
     spanning = np.flatnonzero(transform.field_grid.spans).tolist()

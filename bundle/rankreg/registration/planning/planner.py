@@ -2,16 +2,16 @@
 
 import dataclasses
 
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.planning import constants, measurements
-from rankreg.registration.planning.measurements import Measurements
+from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Metrics, Rules
 from rankreg.registration.planning.trials import Choices, Trial, Trials
 from rankreg.registration.stages.linear import Kind
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
-from rankreg.preprocessing.scan import Scan
-from rankreg.registration.stages.preparation import Swap
+from rankreg.registration.stages.preparation import Crop, Swap
 from rankreg.registration.stages.unfolding import Unfolding
 
 
@@ -63,7 +63,17 @@ class Planner:
         stages = self.rules.linear(kind, same_contrast)
         if self.choices.same_subject is False:  # two people's finest details do not correspond
             stages = stages[:-1]
-        return rigid.then(stages)
+        by_blocks = rigid.then(stages)
+        if same_contrast or not self.trials.one_is_ct:
+            return by_blocks
+        # In a head, blocks slide the skull's edges onto the scalp's. In a limb, it is mutual information that slides.
+        return max(by_blocks, by_blocks.then(self.rules.by_information(kind)), key=self._by_both_measures)
+
+    def _by_both_measures(self, fit: Pipeline) -> float:
+        return Agreement(fit.group, self.rules.judged_spacing_mm).mean * self._information(fit)
+
+    def _information(self, fit: Pipeline) -> float:
+        return measurements.information(fit.group, self.rules.information_spacing_mm)
 
     def _nearly_rigid(self) -> Pipeline:
         """Two contrasts place one edge a little differently, so a slight deformation between them is not believed."""
@@ -80,6 +90,8 @@ class Planner:
         self.trials.note(deformation_mm=round(size_mm, 3))
         if size_mm < constants.BELIEVED_VOX * voxel_mm:
             return False
+        if self._information(smooth) < constants.BELIEVED_INFORMATION * self._information(rigid):
+            return False
         with_it, without = self.trials.judged("smooth", smooth), self.trials.judged("rigid", rigid)
         return with_it.agreement.mean > constants.BELIEVED_GAIN * without.agreement.mean
 
@@ -94,7 +106,8 @@ class Planner:
 
     def _free(self, trial: Trial) -> Pipeline:
         same_contrast, detailed = self.measured.same_contrast, self.is_detailed(trial)
-        levels = dataclasses.replace(self.rules, detailed=detailed).free(same_contrast, self.metrics)
+        rules = dataclasses.replace(self.rules, detailed=detailed)
+        levels = rules.free(same_contrast, self.metrics)
         done, levels_done = trial.pipeline, self.rules.trial_levels
         if self.metrics or detailed:  # the trial's own levels do not suit
             done = trial.begun.then(levels[1:levels_done])
@@ -107,7 +120,7 @@ class Planner:
         done = done.then(levels[levels_done:-1])
         if done.group.fixed.weight is not None or done.group.moving.weight is not None:
             done = done.then([Inpainting()])
-        return done.then(levels[-1:])
+        return done.then([Crop(rules.blob_spacing_mm), levels[-1], *rules.finer_detail()] if detailed else levels[-1:])
 
     def is_detailed(self, free: Trial) -> bool:
         """Whether two people's scans show fine detail, and are laid out so alike that it can be matched."""

@@ -51,6 +51,15 @@ class Rules:
         settings = constants.LINEAR_DESCENT | {"metrics": metrics or {"correlation": 1}, "transform": kind}
         return [LinearDescent(spacing, **settings) for spacing in self._linear_spacings[1:]]
 
+    def by_information(self, kind: Kind) -> list[Stage]:
+        spacings = dict.fromkeys([self._linear_spacings[1], min(self._linear_spacings[1], self.information_spacing_mm)])
+        settings = constants.LINEAR_DESCENT | {"metrics": {"mi": 1}, "transform": kind}
+        return [LinearDescent(spacing, **settings) for spacing in spacings]
+
+    @property
+    def information_spacing_mm(self) -> float:
+        return self._finest(constants.INFORMATION_VOXELS)
+
     def smooth_trial(self) -> list[Stage]:
         spacing_mm = min(self._free_spacings[self.trial_levels - 1], 2 * self.judged_spacing_mm)
         return [Elastic(spacing_mm, **constants.ELASTIC_TRIAL)]
@@ -93,13 +102,21 @@ class Rules:
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
         return [*stiffened, constants.FINE]
 
+    def finer_detail(self) -> list[Deformable]:
+        """A few steps on the scans' own voxels, where the usual budget stops short of them."""
+        wider = self.preset._replace(most_voxels=constants.DETAILED_BUDGET * self.preset.most_voxels)
+        spacing_mm = dataclasses.replace(self, preset=wider)._free_spacings[-1]
+        if spacing_mm > constants.WORTH_A_LEVEL * self._free_spacings[-1]:
+            return []
+        return [self._level(constants.FINER_DETAIL, spacing_mm, True, 1, True)]
+
     def shortlist(self, same_contrast: bool) -> list[Stage]:
         return [Selection(self.coarse_spacing_mm, constants.FINALISTS, same_contrast)]
 
     def challengers(self, same_contrast: bool) -> list[Stage]:
         """An affine fit of the starts so far. The plain starts get none: on crops it often fits well and ends badly."""
         first = self._level(constants.FIRST, self.coarse_spacing_mm, same_contrast, 1, True)
-        steps = constants.CHALLENGER_STEPS
+        steps = constants.CHALLENGER_STEPS[same_contrast]
         return [LinearDescent(first.spacing_mm, steps, first.step_vox, first.metrics, first.signed, transform="affine")]
 
     def competition(self, first: Deformable, same_contrast: bool, rejoin: bool) -> list[Stage]:

@@ -58,7 +58,7 @@ class Trials:
         least = (
             constants.ALIGNED_POLARITY if one_patient else np.interp(agreement.mean, *constants.POLARITY_BY_AGREEMENT)
         )
-        if (self.pair.fixed.zero is None) != (self.pair.moving.zero is None):  # as with CT and PET, or CT and MR
+        if self.one_is_ct:
             least = constants.UNLIKE_POLARITY
         polarity, chosen = agreement.polarity, self.choices.same_contrast
         self.note(same_contrast=bool(polarity > least) if chosen is None else chosen, polarity=round(polarity, 3))
@@ -67,7 +67,8 @@ class Trials:
     @functools.cached_property
     def starts(self) -> Pipeline:
         """A blank part is left out at first, and stays out if the other scan then shows tissue there."""
-        start, search = Pipeline(self.pair), [Initialization()] if self.search else []
+        start = Pipeline(self.pair)
+        search = [Initialization(turns="quick" if self.rules.is_small else "thorough")] if self.search else []
         blanks = [scan.without_blank is not scan for scan in (self.pair.fixed, self.pair.moving)]
         if not any(blanks):
             return start.then(search)
@@ -84,13 +85,16 @@ class Trials:
 
     @functools.cached_property
     def rigid(self) -> Trial:
-        return self.judged("rigid", self.starts.then(self.rules.best_rigid()))
+        trial = self.judged("rigid", self.starts.then(self.rules.best_rigid()))
+        if self.search and self.rules.is_small and trial.agreement.mean < constants.WORTH_SEARCHING_AGAIN:
+            trial = self.judged("rigid", trial.pipeline.then([Initialization(rejoin=True), *self.rules.best_rigid()]))
+        return trial
 
     def free(self, levels: int) -> Trial:
         """Edges only show which way they run once they are aligned. So the trial is repeated if it guessed wrong."""
         guess = self.choices.same_contrast
         if guess is None:
-            guess = measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
+            guess = not self.one_is_ct and measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
         first = self._free_from("free", self.starts, guess, levels)
         same_contrast = self.find_contrast(first.agreement)
         guessed_right = same_contrast == guess
@@ -103,8 +107,11 @@ class Trials:
 
     def simplest(self) -> Trial:
         """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
+        if self._is_ct_with_another_modality():
+            return self._chosen("rigid", self.rigid)
         free = self.free(self.rules.trial_levels)
-        if self.choices.same_subject is False or self._plainly_two_people(free):
+        has_landmarks = self.pair.guidance.landmarks is not None  # a stiff field could not reach them
+        if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
         # Across contrasts, some gain is always to be had by drawing unlike edges together.
         least_gain = 1 if self.rigid.agreement.polarity > constants.ALIGNED_POLARITY else constants.SLIGHT_GAIN
@@ -123,9 +130,16 @@ class Trials:
             self.find_contrast(trial.agreement, one_patient=True)
         return trial
 
+    def _is_ct_with_another_modality(self) -> bool:
+        """Such a pair is nearly always one patient's. A free field would draw one scan's scalp onto the other's skull."""
+        if not self.one_is_ct or self.choices.same_subject is False or self.choices.same_contrast:
+            return False
+        return self.rigid.agreement.polarity < constants.ALIKE_POLARITY
+
     def _plainly_two_people(self, free: Trial) -> bool:
         """Small scans of one contrast that agree poorly even under a strong deformation. It spares the other trials."""
-        if self.choices.same_subject or not (self.rules.is_small and self.measured.same_contrast):
+        is_clear = self.measured.same_contrast and free.agreement.polarity > constants.CLEAR_POLARITY
+        if self.choices.same_subject or not (self.rules.is_small and is_clear):
             return False
         strain = measurements.strain(free.pipeline.group.transform)
         self.note(strain=round(strain, 3))
@@ -151,6 +165,11 @@ class Trials:
         """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
         finer = self.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
         return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
+
+    @property
+    def one_is_ct(self) -> bool:
+        """Bone is then the brightest tissue of one scan and dark in the other, and is easily taken for its neighbour."""
+        return self.pair.fixed.hounsfield != self.pair.moving.hounsfield
 
     def _began_alike(self, first: Trial, second: Trial) -> bool:
         matrices = first.pipeline.group.transform.matrix, second.pipeline.group.transform.matrix

@@ -11,7 +11,7 @@ from rankreg.registration.alignment import AlignmentScorer
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.placement import coarse_spacing, distance_mm, plain_starts, turn_degrees
 from rankreg.registration.planning import constants
-from rankreg.registration.search import searched_starts
+from rankreg.registration.search import Turns, searched_starts
 from rankreg.registration.stages.stage import Stage
 
 
@@ -19,14 +19,16 @@ from rankreg.registration.stages.stage import Stage
 class Initialization(Stage):
     """Starts that compete until a selection: the headers' placement, matched centres, and what a search finds."""
 
-    search: bool = True  # over all shifts and turns
+    search: bool = True  # over all shifts
+    # "usual" turns are up to about 30°, and 90° within thick slices. The others cover all, in a quick or a thorough way.
+    turns: Turns = "thorough"
     rejoin: bool = False  # the new starts join those that are running, and do not replace them
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         fixed, moving = group.fixed, group.moving
         matrices = plain_starts(fixed.source, moving.source)
         if self.search:
-            matrices += searched_starts(fixed, moving)
+            matrices += searched_starts(fixed, moving, self.turns)
         starts = [Transform.linear(fixed.source, moving.source, matrix).to(fixed.values.device) for matrix in matrices]
         if self.rejoin:
             starts += group.transforms

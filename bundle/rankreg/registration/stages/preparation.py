@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.stages.stage import Stage
 
@@ -36,3 +38,19 @@ class Swap(Stage):
         backward = dataclasses.replace(forward, fixed=forward.field_grid).inverse()
         backward = dataclasses.replace(backward, moving=forward.fixed, inverse_of=None)
         return dataclasses.replace(group, fixed=group.moving, members=(group.fixed,), transforms=(backward,))
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop(Stage):
+    """Cuts the air off the fixed scan, so that later levels spend nothing on it. The field runs on beyond the box."""
+
+    spacing_mm: float  # of the voxels in which the body is found, and the margin about it
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        fixed, coarse = group.fixed, group.fixed.at(self.spacing_mm)
+        body = coarse.foreground[0, 0].cpu().numpy() > 0.5
+        if not body.any():
+            return group
+        zoom = np.divide(fixed.grid.shape, coarse.grid.shape)
+        first, end = np.array([(part.start, part.stop) for part in coarse.grid.box_about(body, 1)]).T
+        return dataclasses.replace(group, fixed=fixed.cropped(fixed.grid.box(first * zoom, end * zoom - 1)))

@@ -1,0 +1,64 @@
+"""Stages on their own: in batches, on another device, and when they stop."""
+
+import functools
+
+import pytest
+import torch
+from rankreg import Transform
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration import solver
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.optimizers import Affine, Diffeomorphic, Rigid, Schedule
+from rankreg.registration.stages.deformable import Deformable
+from rankreg.registration.stages.linear import LinearDescent
+from rankreg.training.phantoms import phantom
+
+IMAGES = [phantom(seed, shape)[0] for seed, shape in enumerate([(14, 20, 20), (16, 22, 21), (15, 21, 24)])]
+BLEND = {"correlation": 1, "mind": 1}
+FREE = functools.partial(
+    Diffeomorphic,
+    field_spacing_vox=2,
+    force_sigma_vox=2,
+    field_sigma_vox=1,
+    momentum=0.5,
+    weak_force=0.1,
+    least_force=None,
+)
+
+
+def group_of(images, device="cpu"):
+    fixed, *members = (Scan.of([image], device=device) for image in images)
+    starts = [Transform.linear(fixed.source, member.source).to(device) for member in members]
+    return ScanGroup(fixed, tuple(members), tuple(starts))
+
+
+@pytest.mark.parametrize("stage", [LinearDescent(4, 6, 0.4, BLEND, transform="affine"), Deformable(4, 6, 0.4, BLEND)])
+def test_a_batch_of_unequal_scans_gives_each_its_own_result(stage):
+    for image, found in zip(IMAGES[1:], stage(group_of(IMAGES)).transforms, strict=True):
+        alone = stage(group_of([IMAGES[0], image])).transform.displacement_mm()
+        assert (found.displacement_mm() - alone).abs().mean() < 0.1 * alone.abs().mean()
+
+
+@pytest.mark.parametrize(
+    "rule", [Rigid, Affine, functools.partial(FREE, anchored=False), functools.partial(FREE, anchored=True)]
+)
+def test_no_step_of_descent_leaves_its_device(rule):
+    """Tensors on the meta device hold no values, so a copy to the host or a stray CPU tensor would raise."""
+    group = group_of(IMAGES, "meta")
+    objective = solver.Objective(group, Deformable(5, 2, 0.4, {name: 1 for name in solver.METRICS if name != "own"}))
+    optimizer = rule(group.transforms, objective.grid, Schedule(5, 2, 0.4))
+    for iteration in range(2):
+        optimizer.step(force := objective.force(optimizer), iteration)
+    assert force.is_meta
+    assert optimizer.matrices.is_meta
+    assert force.shape[:2] == torch.Size([2, 3])
+
+
+def test_a_level_stops_when_it_has_converged(monkeypatch):
+    steps, step = [], Diffeomorphic.step
+    monkeypatch.setattr(Diffeomorphic, "step", lambda self, *given: steps.append(step(self, *given)))
+    settings = {"spacing_mm": 4, "iterations": 400, "step_vox": 0.3, "metrics": BLEND, "field_sigma_vox": 1.5}
+    stopped = Deformable(**settings, tolerance_vox=0.01)(group_of(IMAGES[:2])).transform.displacement_mm()
+    assert len(steps) < 100
+    finished = Deformable(**settings)(group_of(IMAGES[:2])).transform.displacement_mm()
+    assert (stopped - finished).abs().mean() < 0.2 * finished.abs().mean()
