@@ -24,6 +24,7 @@ COMMANDS = {
     "evaluate": ("evaluate labels0.nii labels1.nii --out out", "evaluate labels0.nii labels2.nii --out out"),
     "apply": tuple(f"apply shift.tfm {n}.nii --reference 0.nii --out out/moved.nii.gz" for n in (1, 2)),
     "series": tuple(f"apply shift.tfm dicom{n} --reference dicom{n} --dicom series --out out" for n in (1, 2)),
+    "motion": ("motion series3.nii --out out", "motion series2.nii --out out"),
     "cohort": tuple(f"cohort cases{n}.csv --workers 1 --out out" for n in (1, 2)),
     "init": ("init out", "init out"),
     "export": ("export run1 --out out", "export run2 --out out"),
@@ -39,6 +40,8 @@ def make_inputs(name):
         write_dicom(image[:, :, : 6 - n], Path(f"dicom{n}"))
         Path(f"cases{n}.csv").write_text(f"id,fixed,moving\none,0.nii,{n}.nii\n")
     sitk.WriteTransform(sitk.TranslationTransform(3, (1, 2, 3)), "shift.tfm")
+    for count in (2, 3):
+        write(sitk.JoinSeries([sitk.ReadImage(f"{n}.nii") for n in range(count)]), f"series{count}.nii")
     make_folder(Path("data"), range(2))
     if name == "export":
         run("training 1 run1")

@@ -133,7 +133,7 @@ def test_a_folder_without_a_manifest_is_known_by_its_result(name):
     assert set(visible(OUT)) == fresh | mine
 
 
-@pytest.mark.parametrize("name", ["register", "group", "segment", "evaluate", "apply", "series", "cohort", "init"])
+@pytest.mark.parametrize("name", ["register", "group", "segment", "motion", "evaluate", "apply", "cohort", "init"])
 def test_a_second_command_is_kept_out(name, capsys):
     stopping.make_inputs(name)
     holding = staged_file("out/moved.nii.gz", False) if name == "apply" else held(OUT)

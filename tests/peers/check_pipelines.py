@@ -91,6 +91,20 @@ def test_a_nipype_workflow_registers_and_applies(here):
     assert theirs - set(Registration.output_spec().get()) == {"save_state", "metric_value", "elapsed_time"}
 
 
+def test_the_motion_interface_gives_each_frames_transform(here):
+    from nipype import Node
+    from rankreg.integrations.nipype import MotionCorrection
+
+    image = itk_phantom(0)[0]
+    frames = [sitk.Resample(image, sitk.TranslationTransform(3, (2 * n, 0, 0))) for n in range(3)]
+    series = write(sitk.JoinSeries(frames), here / "series.nii.gz")
+    outputs = Node(MotionCorrection(input_image=series), "motion", base_dir=str(here)).run().outputs
+    for frame, file, corrected in zip(frames, outputs.forward_transforms, array(outputs.warped_image), strict=True):
+        assert np.mean(abs(array(sitk.Resample(frame, sitk.ReadTransform(file))) - corrected) > 1) < 1e-3
+    shifts = [sitk.ReadTransform(file).TransformPoint((0, 0, 0))[0] for file in outputs.forward_transforms]
+    np.testing.assert_allclose(shifts, [2, 0, -2], atol=0.2)
+
+
 def test_pybids_finds_the_derivatives():
     from bids import BIDSLayout
 

@@ -13,9 +13,10 @@ from pathlib import Path
 import distributed
 import pytest
 import rankreg
+import SimpleITK as sitk
 from rankreg.cli import main
 from rankreg.workflows import workers
-from support import array, csv_rows, make_folder
+from support import array, csv_rows, grid_like, itk_phantom, make_folder, write
 
 PAIRS = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (1, 3)]
 
@@ -184,3 +185,15 @@ def test_a_rerun_keeps_what_it_cannot_redo_and_notices_what_has_changed(study, m
     shutil.copy("scans/case02.nii.gz", "scans/case01.nii.gz")
     with pytest.raises(rankreg.InputError, match="other inputs"):
         rerun()
+
+
+@pytest.mark.usefixtures("here", "cohort_in_this_process")
+def test_a_list_of_series_is_corrected_for_motion():
+    image, grid = itk_phantom(0)[0], grid_like((32, 32, 24), (4, 4, 4))
+    frames = [sitk.Resample(image, grid, sitk.TranslationTransform(3, (3 * n, 0, 0))) for n in range(3)]
+    Path("cases.csv").write_text(f"series,reference\n{write(sitk.JoinSeries(frames), 'bold.nii')},1\n")
+    [row] = rankreg.run_cohort("cases.csv", "out")
+    assert (row["id"], row["frames"]) == ("bold", 3)
+    assert row["max_framewise_displacement_mm"] == pytest.approx(3, abs=0.3)
+    with pytest.raises(rankreg.InputError, match="preset"):
+        rankreg.run_cohort("cases.csv", "other", preset="fast")

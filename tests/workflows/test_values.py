@@ -89,6 +89,11 @@ def test_a_label_map_is_not_blended_unless_that_is_asked(dtype, ids):
     assert len(np.unique(applied(labels, options="--interpolation linear"))) > len(ids)
 
 
+def test_large_ids_stay_exact_with_the_nearest_voxel_too():
+    labels = np.array([0, 205, 614454277, 3, 4], np.int32)[array(LABELS)]
+    np.testing.assert_array_equal(applied(labels, options="--interpolation nearest"), labels)
+
+
 def test_many_regions_are_labels_and_whole_numbered_images_are_not():
     seeds = np.random.default_rng(0).random(BODY.shape) > 0.003
     nearest = ndimage.distance_transform_edt(seeds, return_distances=False, return_indices=True)

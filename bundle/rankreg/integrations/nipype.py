@@ -21,6 +21,8 @@ from rankreg.errors import InputError
 from rankreg.io.folders import case_name
 from rankreg.workflows.apply_files import apply_to_file
 from rankreg.workflows.exchange import FORMS
+from rankreg.workflows.motion import motion_to_folder
+from rankreg.workflows.per_frame import frame_files
 from rankreg.workflows.register import register_to_folder
 
 _INTERPOLATIONS: dict[str, dict[str, Any]] = {
@@ -164,3 +166,35 @@ class ApplyTransforms(_Interface):
         out = folder / (self.inputs.output_image or f"{case_name(source)}_trans.nii.gz")
         apply_to_file(first, source, out, then=others, overwrite=True, **options)
         return {"output_image": str(out)}
+
+
+class _MotionInputs(_Inputs):
+    input_image = _scan("a 4-D series")
+    reference_image = File(exists=True, desc="the common space; by default the frames' mean")
+    transform = traits.Enum("rigid", "deformable", desc="rigid by default")
+    interpolation = traits.Enum("linear", "nearest", "cubic", "sinc", desc="linear by default")
+
+
+class _MotionOutputs(TraitedSpec):
+    warped_image = File(exists=True, desc="the corrected series")
+    forward_transforms = traits.List(File(exists=True), desc="one for each frame")
+    motion_parameters = File(exists=True, desc="motion.tsv")
+    out_report = File(exists=True)
+    probably_failed = traits.Bool()
+
+
+class MotionCorrection(_Interface):
+    """`rankreg motion`. nipype has no ANTs interface for this, so the outputs are named as `Registration`'s."""
+
+    input_spec, output_spec = _MotionInputs, _MotionOutputs
+
+    def _work(self, folder: Path) -> dict[str, Any]:
+        options = self._given(reference="reference_image", transform="transform", interpolation="interpolation")
+        result = motion_to_folder(self.inputs.input_image, folder, overwrite=True, **options)
+        return {
+            "warped_image": str(folder / "corrected.nii.gz"),
+            "forward_transforms": [str(file) for file in frame_files(folder / "transforms")],
+            "motion_parameters": str(folder / "motion.tsv"),
+            "out_report": str(folder / "report.html"),
+            "probably_failed": bool(result.doubts),
+        }

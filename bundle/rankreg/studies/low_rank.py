@@ -10,6 +10,7 @@ from rankreg.errors import unknown
 from rankreg.geometry.image import Image
 from rankreg.io.atomic import write_text
 from rankreg.io.folders import list_cases
+from rankreg.io.output import held
 from rankreg.losses import LowRankLoss
 from rankreg.preprocessing.scan import Scan
 from rankreg.studies.figures import lines_figure, pictures_figure
@@ -60,8 +61,9 @@ class LowRankStudy:
         self.weights: dict[str, float] = {}
 
     def run(self) -> None:
-        sections = [self._tune(), self._compare(), *([self._sweep()] if self.ranks else []), self._project()]
-        write_text(self.folder / "results.md", "\n\n".join(["# Regnet-LRR study", *sections]) + "\n")
+        with held(self.folder):
+            sections = [self._tune(), self._compare(), *([self._sweep()] if self.ranks else []), self._project()]
+            write_text(self.folder / "results.md", "\n\n".join(["# Regnet-LRR study", *sections]) + "\n")
         print(f"The tables and figures are in {self.folder / 'results.md'}")
 
     def _trial(self, loss: str, noise: str, sigma: float, **options: Any) -> Trial:

@@ -11,6 +11,7 @@ import torch
 from rankreg.errors import InputError, count_of
 from rankreg.geometry.transform import Transform
 from rankreg.io.atomic import write_text
+from rankreg.io.output import held
 from rankreg.losses.appearance import APPEARANCES
 from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.preprocessing.normalisation import normalised
@@ -64,9 +65,10 @@ class MvMMStudy:
             raise InputError(f"{self.slices[0]}: N×t needs {needed} atlases; lower --group_sizes or --rounds")
 
     def run(self) -> None:
-        same, across = self._trials("same", self.volumes, False), self._trials("across", self.volumes, True)
-        sections = [self._table(same, across), self._sweep(same), self._maps(), self._groups()]
-        write_text(self.folder / "results.md", "\n\n".join(["# MvMM-RegNet study", *sections]) + "\n")
+        with held(self.folder):
+            same, across = self._trials("same", self.volumes, False), self._trials("across", self.volumes, True)
+            sections = [self._table(same, across), self._sweep(same), self._maps(), self._groups()]
+            write_text(self.folder / "results.md", "\n\n".join(["# MvMM-RegNet study", *sections]) + "\n")
         print(f"The tables and figures are in {self.folder / 'results.md'}")
 
     def _trials(self, name: str, folders: Sequence[Path], remap: bool) -> Trials:

@@ -17,11 +17,11 @@ from rankreg.geometry.stack import Stack
 from rankreg.geometry.stored import read_chain
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import names_dicom, read_volume, reading
-from rankreg.io.label_values import looks_like_labels
 from rankreg.io.matrices import TransformFile
 from rankreg.io.paths import has_suffix, is_path, name_of, split_choice
 from rankreg.io.points import POINT_SUFFIXES, Points
-from rankreg.io.volume import Volume, check_size, tensors_refused
+from rankreg.io.volume import check_size
+from rankreg.workflows.kinds import as_what_it_is
 from rankreg.workflows.per_frame import chains_of, per_frame
 from rankreg.workflows.resample import Resampling
 
@@ -75,7 +75,7 @@ def apply(
         dataclasses.replace(resampling, labels=False).check_unused(f"{name}: holds contours")
         return _move_contours(source, spaces)
     volume = None if isinstance(source, Image | LabelMap | Stack) else read_volume(source, "input", "anything")
-    moving = source if volume is None else _as_image(volume, source, resampling)
+    moving, resampling = (source, resampling) if volume is None else as_what_it_is(volume, source, resampling)
     if spaces.is_per_frame and isinstance(moving, Stack) and moving.kind == "series":
         return _move_frames(moving, spaces, resampling)
     chain, grid = spaces.pulling(moving.grid)
@@ -163,36 +163,6 @@ def is_structure_set(source: Any) -> bool:
     from rankreg.io.dicom import rtstruct
 
     return rtstruct.is_structure_set(split_choice(source)[0])
-
-
-def _as_image(volume: Volume, source: Any, resampling: Resampling) -> Image | LabelMap | Stack:
-    name = name_of(source, "input")
-    is_labels = resampling.labels or bool(volume.names) or volume.kind == "layers"
-    may_be_labels = volume.kind in ("scalar", "series") and not names_dicom(source) and not resampling.interpolation
-    if not is_labels and may_be_labels and all(map(looks_like_labels, volume.array)):
-        _log.warning(f"{name}: looks like a label map, so it is not blended; --interpolation linear would blend it")
-        is_labels = True
-    if volume.kind == "scalar" or (is_labels and volume.kind == "colour"):
-        return resampling.labels_of(volume, name) if is_labels else Image.of(volume, name)
-    if volume.kind == "series":
-        _check_no_directions(volume, name)
-    stack = Stack.of(volume, name, is_labels)
-    if volume.kind == "colour":  # a picture stays one
-        return stack.with_frames([dataclasses.replace(frame, dtype=volume.array.dtype) for frame in stack.frames])
-    return stack
-
-
-def _check_no_directions(series: Volume, name: str) -> None:
-    """FSL and MRtrix store vectors and tensors as plain series, along axes that the file does not name."""
-    frames = series.array
-    if len(frames) == 6 and frames.dtype.kind == "f":
-        positive = [(frame < 0).sum() < 0.05 * np.count_nonzero(frame) for frame in frames]
-        if sum(positive) == 3:  # the diagonal
-            raise tensors_refused(name)
-    if len(frames) == 3 and frames.min() < 0:
-        lengths = np.linalg.norm(frames, axis=0)
-        if np.allclose(lengths[lengths > 0], 1, atol=1e-2):
-            raise InputError(f"{name}: holds directions along unnamed axes; save them as ITK vectors, to be turned")
 
 
 def _check_dimensions(moving: Image | LabelMap | Stack, grid: Grid) -> None:

@@ -17,14 +17,20 @@ from rankreg.io.manifest import add_to_manifest, read_manifest
 from rankreg.io.output import staged_output
 from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.registration.plan import Plan
-from rankreg.workflows import result, segmentation
+from rankreg.workflows import corrected, result, segmentation
 from rankreg.workflows.case_list import ListedCase, check_complete
 from rankreg.workflows.evaluation import MEASURES
+from rankreg.workflows.motion import motion_to_folder
 from rankreg.workflows.register import register_to_folder
 from rankreg.workflows.segment import segment_to_folder
 
 _RECORD = "case.json"
-_OUTPUTS = (_RECORD, *segmentation.OUTPUTS, *result.OUTPUTS)
+_OUTPUTS = (_RECORD, *corrected.OUTPUTS, *segmentation.OUTPUTS, *result.OUTPUTS)
+_WORK: dict[str, Any] = {"register": register_to_folder, "segment": segment_to_folder, "motion": motion_to_folder}
+_OF_A_SERIES = (
+    *("frames", "mean_framewise_displacement_mm", "max_framewise_displacement_mm"),
+    *("correlation_before", "correlation_after"),
+)
 _TRUTH = {"register": ("fixed_labels", "warped_labels.nii.gz"), "segment": ("labels", "labels.nii.gz")}
 
 
@@ -42,13 +48,14 @@ def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -
     torch.set_num_threads(1)  # cases run side by side; and so results do not depend on the number of workers
     check_complete(case)
     inputs = {name: [stamp(path), sha256(path), path] for name, path in _inputs(case, options).items()}
-    column, written = _TRUTH[case.task]
-    files = {name: path for name, path in case.files.items() if name != column}
+    column, written = _TRUTH.get(case.task, ("", ""))
+    files: dict[str, Any] = {name: path for name, path in case.files.items() if name != column}
+    if files.get("reference", "").isdigit():  # a frame's number
+        files["reference"] = int(files["reference"])
     truth = LabelMap.read(case.files[column]) if column in case.files else None
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=cases_folder) as scratch:
         new = Path(scratch, "new")
-        work: Any = register_to_folder if case.task == "register" else segment_to_folder
-        work(**files, out=new, **options)
+        _WORK[case.task](**files, out=new, **options)
         row = _row(json.loads((new / "result.json").read_bytes()))
         if truth is not None and (new / written).exists():
             scores = score_structures(truth, LabelMap.read(new / written))
@@ -104,11 +111,14 @@ def _settings(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _row(record: Mapping[str, Any]) -> dict[str, Any]:
-    row = {"status": "doubtful" if record["probably_failed"] else "ok", "message": "; ".join(record["doubts"])}
+    status = "doubtful" if record["probably_failed"] else "ok"
+    row: dict[str, Any] = {"status": status, "message": "; ".join(record["doubts"])}
     if "volumes" in record:
         size = "volume_ml" if "volume_ml" in record["volumes"][0] else "area_mm2"
         row["confidence"] = record["confidence"]
         row |= {f"{size}_{each['label']}": each[size] for each in record["volumes"]}
+    elif "frames" in record:
+        row |= {key: record.get(key) for key in _OF_A_SERIES}
     elif "correlation" in record:
         row |= {key: record[key] for key in ("subjects", "contrast") if key in record}
         row |= {"correlation": record["correlation"]["after"], "overlap": record["overlap"]}

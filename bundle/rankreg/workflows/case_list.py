@@ -18,8 +18,9 @@ MOST_CASES = 100_000
 FILES = {
     "register": ("fixed", "moving", "moving_labels", "fixed_labels", "fixed_mask", "moving_mask", "initial"),
     "segment": ("target", "atlases", "labels"),
+    "motion": ("series", "reference", "labels", "keep_volume"),
 }
-_NEEDED = {"register": ("fixed", "moving"), "segment": ("target",)}
+_NEEDED = {"register": ("fixed", "moving"), "segment": ("target",), "motion": ("series",)}
 _IDS = ("id", "case_id", "case", "name", "subject_id", "subject", "patient_id", "patient")
 _LONGEST_FOLDER = 200
 
@@ -27,7 +28,7 @@ _LONGEST_FOLDER = 200
 @dataclasses.dataclass(frozen=True)
 class ListedCase:
     id: str
-    task: str  # "register" or "segment"
+    task: str  # "register", "segment" or "motion"
     files: dict[str, str]  # absolute paths, by column
     columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the user's own, such as age or group
     derivatives: dict[str, str] = dataclasses.field(default_factory=dict)  # the BIDS name of each of its results
@@ -46,6 +47,8 @@ def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[ListedCa
     """Paths are taken from the list's own folder. `atlases` serves the rows that name none."""
     table = read_table(path, list(_NEEDED.values()))
     tasks = [task for task, columns in _NEEDED.items() if table.titles.keys() >= set(columns)]
+    if len(tasks) > 1 and "motion" in tasks:  # beside other scans, a series column is the user's own
+        tasks.remove("motion")
     if len(tasks) > 1:
         raise InputError(
             f"{path}: has fixed and moving columns, to register, and a target column, to segment; keep one"
@@ -54,13 +57,15 @@ def read_cases(path: FilePath, atlases: FilePath | None = None) -> list[ListedCa
         raise InputError(f"{path}: its {len(table.rows):,} cases are over the limit of {MOST_CASES:,}")
     [task] = tasks
     if atlases is not None and task != "segment":
-        raise InputError(f"{path}: lists pairs to register, which need no --atlases")
+        raise InputError(f"{path}: has no target column, so --atlases would have no effect")
     _check_spelling(table, task)
     others = [key for key in table.titles if key not in (*FILES[task], "id")]
     cases: list[ListedCase] = []
     lines: dict[str, int] = {}
     for (line, row), name in zip(table.rows.items(), _ids(table, task), strict=True):
         files = {column: _resolved(row[column], table.path) for column in FILES[task] if row.get(column)}
+        if "reference" in files and row["reference"].isascii() and row["reference"].isdigit():  # a frame's number
+            files["reference"] = row["reference"]
         if atlases is not None:
             files.setdefault("atlases", str(path_of(atlases).absolute()))
         case = ListedCase(name, task, files, {table.titles[key]: row[key] for key in others})

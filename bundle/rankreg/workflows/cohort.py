@@ -1,4 +1,4 @@
-"""Registration or segmentation of every case in a list, with resume and one summary."""
+"""Registration, segmentation or motion correction of every case in a list, with resume and one summary."""
 
 import contextlib
 import errno
@@ -31,12 +31,14 @@ from rankreg.workflows.bids import derivative_names, read_bids, write_derivative
 from rankreg.workflows.case import finished, run_case
 from rankreg.workflows.case_list import ListedCase, read_cases
 from rankreg.workflows.inputs import solver_for
+from rankreg.workflows.motion import check_options, correct_motion
 from rankreg.workflows.register import register
 from rankreg.workflows.segment import segment
 from rankreg.workflows.workers import run_jobs
 
 _MARKER = "cohort.json"
 _SUMMARIES = ("index.html", "summary.csv", _MARKER)
+_FUNCTIONS: dict[str, Any] = {"register": register, "segment": segment, "motion": correct_motion}
 _STATUSES = ("failed", "doubtful", "ok")  # worst first
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _log = logging.getLogger("rankreg")
@@ -63,7 +65,7 @@ def run_cohort(
         workers: local processes; by default one for each core.
         scheduler: the address of a Dask scheduler, whose workers see the same files, in place of local processes.
         overwrite: do again the cases whose inputs or options have changed, or that another version did.
-        options: those of `register` or `segment`, for every case.
+        options: those of `register`, `segment` or `correct_motion`, for every case.
     """
     if path_of(cases).is_dir():
         listed = read_bids(cases, fixed, moving, target, atlases)
@@ -151,14 +153,19 @@ def _with_own_columns(listed: Sequence[ListedCase], rows: Mapping[str, Mapping[s
 
 def _checked(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """A bad option should stop the cohort at once, and not fail each of its cases."""
-    known = inspect.signature(register if task == "register" else segment).parameters
+    known = inspect.signature(_FUNCTIONS[task]).parameters
     chosen = {name: value for name, value in options.items() if value is not None and (name, value) != ("refine", True)}
     if strange := sorted(chosen.keys() - known.keys()):
-        raise InputError(f"the option '{strange[0]}' is not one for a list of cases to {task}")
+        raise InputError(f"the option '{strange[0]}' is not one for the cases of `rankreg {task}`")
+    if task == "motion":
+        check_options(**{name: chosen.get(name) for name in inspect.signature(check_options).parameters})
+        return chosen
     if chosen.get("fusion", "vote") not in RULES:
         raise unknown("fusion", chosen["fusion"], RULES)
     count_of("most_atlases", chosen.get("most_atlases"), 1)
-    named: dict[str, Any] = {name: chosen.get(name) for name in ("transform", "preset", "metric", "subjects", "contrast")}
+    named: dict[str, Any] = {
+        name: chosen.get(name) for name in ("transform", "preset", "metric", "subjects", "contrast")
+    }
     plan = solver_for(
         chosen.get("model"), chosen.get("refine", True), choose_device("cpu"), chosen.get("plan"), **named
     ).plan
@@ -184,7 +191,9 @@ def _outcome(case: ListedCase, future: "Future[dict[str, Any]]", folder: Path) -
 
 def _index(cases: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]]) -> str:
     def rank(row: Mapping[str, Any]) -> tuple[int, float]:
-        return _STATUSES.index(row["status"]), row.get("correlation", row.get("confidence", 0))
+        return _STATUSES.index(row["status"]), row.get("correlation") or row.get("correlation_after") or row.get(
+            "confidence", 0
+        )
 
     columns = [column for column in dict.fromkeys(key for row in summary for key in row) if column != "id"]
     lines = [

@@ -46,7 +46,8 @@ def write_forms(folder: Path, transform: Transform, fixed: Image, moving: Image,
         write_series(folder / "registered", warped.grid.volume(warped.array[None]), fixed.name, moving.name)
         write_dicom_registration(folder / "registration.dcm", transform, fixed.name, moving.name)
     if has_suffix(moving.name, PICTURE_SUFFIXES) and Path(moving.name).is_file() and transform.fixed.ndim == 2:
-        _write_picture(folder, transform, moving.name)
+        name = "warped.tif" if has_suffix(moving.name, (".tif", ".tiff")) else "warped.png"
+        apply(transform, moving.name, interpolation="linear").save(folder / name)
 
 
 def write_dicom_registration(path: FilePath, transform: Transform, fixed: FilePath, moving: FilePath) -> None:
@@ -74,13 +75,3 @@ def _write_ants(folder: Path, transform: Transform) -> None:
     write_volume(inverse_warp, home)
     write_steps(composite, [there, transform.matrix], ndim)
     write_steps(inverse_composite, [back.matrix, home], ndim)
-
-
-def _write_picture(folder: Path, transform: Transform, moving: str) -> None:
-    picture: Any = apply(transform, moving, interpolation="linear")
-    if has_suffix(moving, (".tif", ".tiff")):
-        picture.save(folder / "warped.tif")
-    elif isinstance(picture, Image):
-        dataclasses.replace(picture, values=picture.values.round()).save(folder / "warped.png")
-    else:
-        picture.save(folder / "warped.png")

@@ -1,6 +1,7 @@
 """A series through a chain in which one link has a transform for each frame, as motion correction leaves them."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from rankreg.errors import InputError
@@ -11,6 +12,10 @@ from rankreg.io.matrices import TransformFile
 from rankreg.io.paths import is_path
 
 
+def frame_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("frame_[0-9]*"), key=lambda file: (len(file.name), file.name))
+
+
 def per_frame(link: Any) -> list[Any] | None:
     """The transforms of a list, or the frame_N files of a folder in order. None for one transform."""
     if isinstance(link, list | tuple):
@@ -18,7 +23,7 @@ def per_frame(link: Any) -> list[Any] | None:
     folder = TransformFile.parse(link) if is_path(link) else None
     if folder is None or not folder.path.is_dir():
         return None
-    files = sorted(folder.path.glob("frame_[0-9]*"), key=lambda file: (len(file.name), file.name))
+    files = frame_files(folder.path)
     if not files:
         raise InputError(f"{folder.path}: a folder, and no transform for each frame (frame_0000.tfm, ...) is in it")
     return [f"inverse:{file}" if folder.inverted else file for file in files]

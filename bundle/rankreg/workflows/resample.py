@@ -15,7 +15,7 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import rim_of
 from rankreg.geometry.resampling import INTERPOLATIONS, Lookup
 from rankreg.geometry.stack import Stack
-from rankreg.io.volume import FLIP_LPS, Volume, check_size
+from rankreg.io.volume import FLIP_LPS, check_size
 
 DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 
@@ -43,12 +43,6 @@ class Resampling:
             if value is not None and value is not False:
                 raise InputError(f"{reason}, so --{name} would have no effect")
 
-    def labels_of(self, volume: Volume, name: str) -> Image | LabelMap:
-        """A map with negative ids, which was only told from its values, stays an image and is not blended."""
-        if self.labels or volume.array.min() >= 0:
-            return LabelMap.of(volume, name)
-        return _Unblended(**vars(Image.of(volume, name)))
-
     def __call__(self, moving: Any, chain: Chain, grid: Grid) -> Any:
         frames = moving.frames if isinstance(moving, Stack) else [moving]
         if isinstance(moving, Stack) and moving.kind == "series":
@@ -72,8 +66,7 @@ class Resampling:
         if isinstance(labels, Image):
             labels = LabelMap.from_array(labels.values.numpy(), labels.grid, labels.name)
         if self.interpolation not in (None, "nearest") or self.fill not in (None, 0):
-            advice = "" if self.labels else "; pass --interpolation to treat it as an image"
-            raise InputError(f"{labels.name}: a label map takes the nearest label, and 0 outside it{advice}")
+            raise InputError(f"{labels.name}: a label map takes the nearest label, and 0 outside it")
         if self.dtype is not None and (labels.ids.astype(self.dtype) != labels.ids).any():
             raise InputError(f"{labels.name}: its label {labels.ids[-1]} does not fit {self.dtype}")
         return dataclasses.replace(labels, classes=lookup.classes(labels.classes), grid=grid, dtype=self.dtype)
@@ -84,15 +77,10 @@ class Resampling:
             fill = float(np.median(rim_of(image.values.numpy())))
         if fill is None and kind == "vectors" and math.isfinite(image.values.sum()):
             fill = 0.0
-        interpolation = self.interpolation or ("nearest" if isinstance(image, _Unblended) else "linear")
-        values = lookup.values(image.values, interpolation, fill)
+        values = lookup.values(image.values, self.interpolation or "linear", fill)
         if dtype is not None and dtype.kind != "f":
             _check_fits(image, values, fill, dtype)
         return Image(values, grid, image.name, image.notes, dtype)
-
-
-class _Unblended(Image):
-    """An image of ids that no `LabelMap` can hold."""
 
 
 def _outside(name: str) -> InputError:

@@ -5,12 +5,12 @@ from typing import Any
 
 from rankreg.cli.shared import OUTPUT, PAIRS, SOLVING, AddArgument
 
-ABOUT = "register or segment every case in a CSV file or a BIDS folder"
+ABOUT = "register, segment or correct every case in a CSV file or a BIDS folder"
 SHARED = (*OUTPUT, "--atlases", "--fusion", "--most-atlases", *PAIRS, *SOLVING)
 
 
 def arguments(add: AddArgument) -> None:
-    add("cases", help="a CSV file with fixed and moving columns, or a target column; or a BIDS folder")
+    add("cases", help="a CSV file with fixed and moving columns, a target column or a series column; or a BIDS folder")
     add("--fixed", metavar="SCAN", help="in a BIDS folder: each subject's fixed scan, such as T1w, or a template file")
     add("--moving", metavar="SCAN", help="in a BIDS folder: the scans to register, such as T2w or ses-2_T1w")
     add("--target", metavar="SCAN", help="in a BIDS folder: the scans to segment, with --atlases")
