@@ -99,6 +99,14 @@ def test_one_structure_is_a_label_map_for_any_command():
     assert np.count_nonzero(labels.array) * labels.grid.spacing_mm.prod() == pytest.approx(4.189 * 12**3, rel=0.02)
 
 
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.9])
+def test_a_structure_set_that_was_cut_short_is_refused(share):
+    content = Path("rs.dcm").read_bytes()
+    Path("rs.dcm").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(InputError, match="rs.dcm"):
+        rankreg.apply("turn.tfm", "rs.dcm", reference="fixed")
+
+
 def test_a_gap_between_two_parts_stays_empty_and_thick_slices_do_not():
     heights = [-30, -28, -26, -24, 0, 2, 4, 6, 11, 16, 21]
     square = np.array([(-9, -9, 0), (9, -9, 0), (9, 9, 0), (-9, 9, 0)])

@@ -44,11 +44,13 @@ def applied(values, transform="near.tfm", options=""):
         (np.where(BODY, NOISE, np.nan), np.nan),
         (np.where(BODY, 40 + 20 * NOISE, -1000), -1000),
         (np.where(BODY, 40, -1000) + 30 * NOISE, -1024),
+        (np.where(BODY, 40, np.where(NOISE > 0, -1000, ndimage.gaussian_filter(800 * NOISE, 1) - 2500)), -1024),
+        (1000 * np.sin(np.indices(BODY.shape).sum(0) / 3), 0),
         (np.where(BODY, 1.5 + NOISE / 3, -0.75), -0.75),
         (np.where(BODY, 1 + NOISE / 9, 1), 1),
         (abs(NOISE) + 100, 0),
     ],
-    ids="z wide skewed distance masked nan ct noisy-ct standardised jacobian magnitude".split(),  # noqa: SIM905
+    ids="z wide skewed distance masked nan ct noisy-ct padded-ct wave standardised jacobian magnitude".split(),  # noqa: SIM905
 )
 def test_the_outside_takes_the_images_own_background(values, background):
     np.testing.assert_array_equal(applied(values, "far.tfm")[..., 19:], background)

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 _SAMPLE = 16384  # voxels that a quantile is taken from
-_BELOW_AIR_HU, _AIR_HU, _ABOVE_AIR_HU = -1100, -1024.0, -750
+_BELOW_AIR_HU, _AIR_HU = -1100, (-1024, -1000)
 _PICKS = np.arange(_SAMPLE) + np.arange(_SAMPLE) * 0.6180339887498949 % 1  # never in step with an image's rows
 
 
@@ -56,8 +56,8 @@ def background_of(values: Tensor) -> float:
     low, high = useful_range(values)
     if low == high:  # a constant image has no background, and shows where it reaches
         return 0.0
-    if _holds_air(spread_sample(array), low):
-        return max(low, _AIR_HU)  # noise reaches lower
+    if low < 0 and _holds_air(spread_sample(array)):
+        return float(np.clip(low, *_AIR_HU))  # noise and padding reach lower
     rim = np.sort(rim[np.isfinite(rim)])
     most = int(0.6 * len(rim))
     if not most:
@@ -78,9 +78,10 @@ def rim_of(array: np.ndarray) -> np.ndarray:
     return np.concatenate([edge.ravel() for edge in edges] or [array.ravel()])
 
 
-def _holds_air(sample: np.ndarray, low: float) -> bool:
-    """In Hounsfield units, air is a peak at the foot of the range. A signed map only thins out there."""
-    if not 1.2 * _BELOW_AIR_HU < low < _ABOVE_AIR_HU:
-        return False
-    bins = np.histogram(sample[np.isfinite(sample)], [_AIR_HU, _ABOVE_AIR_HU, 2 * _ABOVE_AIR_HU - _AIR_HU])[0]
-    return bool(bins[0] > 1.25 * bins[1])
+def _holds_air(sample: np.ndarray) -> bool:
+    """In Hounsfield units, air is a peak. A signed map thins out there, or has the same peak on its other side."""
+
+    def share(centre: float) -> float:
+        return float(np.mean(abs(sample - centre) < 140))
+
+    return share(-890) > max(0.002, 1.25 * share(-610), 1.25 * share(890))

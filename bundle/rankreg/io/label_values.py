@@ -4,19 +4,17 @@ import numpy as np
 
 MAX_LABELS = 4096
 _FEW = 8  # values, with which even a speckled array is a map
-_MOST_VOXELS = 2**22  # are looked at
+_MOST_VOXELS, _PLANES = 2**19, 8  # of a larger array, only about so many planes are looked at
 
 
 def looks_like_labels(array: np.ndarray) -> bool:
     """Labels are whole numbers in patches, and jump at borders. Intensities vary from voxel to voxel, or drift."""
-    if array.size > _MOST_VOXELS and len(array) > 1:
-        filled = np.flatnonzero(array.any((1, 2)))
-        array = array[filled[:: 1 + len(filled) * array[0].size // _MOST_VOXELS]]
-        axes: tuple[int, ...] = (1, 2)  # the planes that are left are no neighbours
-    else:
-        axes = (0, 1, 2)
-    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
+    if array.dtype.kind == "f" and not all((np.isfinite(plane) & (plane == plane.round())).all() for plane in array):
         return False
+    axes: tuple[int, ...] = (0, 1, 2)
+    if array.size > _MOST_VOXELS:  # a few planes, which are then no neighbours
+        filled = np.flatnonzero(array.any((1, 2)))
+        array, axes = array[filled[:: max(len(filled) // _PLANES, 1)]], (1, 2)
     values = np.unique(array)
     if not 1 < len(values) <= MAX_LABELS:
         return False

@@ -76,13 +76,13 @@ def apply(
         return _move_contours(source, spaces)
     volume = None if isinstance(source, Image | LabelMap | Stack) else read_volume(source, "input", "anything")
     moving, resampling = (source, resampling) if volume is None else as_what_it_is(volume, source, resampling)
+    for note in getattr(moving, "notes", ()):
+        _log.warning(note)
     if spaces.is_per_frame and isinstance(moving, Stack) and moving.kind == "series":
         return _move_frames(moving, spaces, resampling)
     chain, grid = spaces.pulling(moving.grid)
     spaces.check_direction(source)
     _check_dimensions(moving, grid)
-    for note in getattr(moving, "notes", ()):
-        _log.warning(note)
     result = resampling(moving, chain, grid)
     if volume is not None and volume.kind == "layers":
         from rankreg.geometry.structures import Structures

@@ -57,7 +57,8 @@ def read_outlines(path: Path, choice: str | None = None) -> list[Outline]:
     try:
         with warnings.catch_warnings(action="ignore"):
             dataset = read_dataset(files_under(path)[0])
-            roles = {int(each.ReferencedROINumber): each for each in dataset.RTROIObservationsSequence}
+            _check_whole(dataset)
+            roles = {int(each.ReferencedROINumber): each for each in dataset.get("RTROIObservationsSequence", ())}
             drawn = {int(each.ReferencedROINumber): each for each in dataset.ROIContourSequence}
             outlines = [_outline(region, drawn, roles) for region in dataset.StructureSetROISequence]
     except Exception as error:  # pydicom raises a dozen kinds on damaged files
@@ -68,6 +69,13 @@ def read_outlines(path: Path, choice: str | None = None) -> list[Outline]:
     return chosen
 
 
+def _check_whole(dataset: Any) -> None:
+    """pydicom would hand over the contours before a cut as if they were all."""
+    contours = dataset.get_item("ROIContourSequence")
+    if contours.is_raw and len(contours.value) < contours.length:
+        raise EOFError
+
+
 def _outline(region: Any, drawn: dict[int, Any], roles: dict[int, Any]) -> Outline:
     number, polygons, marks = int(region.ROINumber), [], []
     drawing = drawn.get(number, {})
@@ -76,7 +84,7 @@ def _outline(region: Any, drawn: dict[int, Any], roles: dict[int, Any]) -> Outli
         points = np.array(text.strip(b"\0 ").split(b"\\"), float).reshape(-1, 3) * TO_RAS
         if not (abs(points) < 1e6).all():
             raise ValueError("a point lies nowhere")
-        if not contour.ContourGeometricType.startswith("CLOSED"):
+        if not contour.get("ContourGeometricType", "CLOSED").startswith("CLOSED"):
             marks.append(points)
         elif len(points) >= 3:
             polygons.append(points)
