@@ -1,9 +1,10 @@
-"""Series whose motion is known in closed form: a chest that breathes while it recovers from an inversion."""
+"""Series whose motion is known in closed form: a chest that breathes as it recovers from an inversion, and a heart."""
 
 from typing import NamedTuple
 
 import nibabel
 import numpy as np
+from scipy.ndimage import binary_erosion
 
 INVERSION_TIMES_MS = np.array([100, 180, 260, 450, 700, 900, 1100, 1500, 2100, 3100, 4100.0])
 EXTENT_MM = 300.0
@@ -83,3 +84,38 @@ def wander_mm(motion, transforms):
     body = tissue_at(x, y) >= 0
     places = anatomy_seen(motion, transforms, x[body], y[body])
     return float(np.linalg.norm(places - places.mean(0), axis=1).mean())
+
+
+def fitted_t1(series):
+    """In ms at each pixel of (frame, ...): the T1 whose magnitude curve fits best."""
+    candidates = np.geomspace(100, 3000, 1200)
+    curves = abs(1 - 2 * np.exp(-INVERSION_TIMES_MS / candidates[:, None]))
+    curves /= np.linalg.norm(curves, axis=1, keepdims=True)
+    return candidates[np.tensordot(curves, series, 1).argmax(0)]
+
+
+def tissue_t1(series, tissues):
+    """The mean T1 of each tissue but the lung, which gives no signal. Pixels on a border are left out."""
+    t1 = fitted_t1(series)
+    inside = {name: binary_erosion(tissues == index) for index, name in enumerate(TISSUES) if name != "lung"}
+    return {name: t1[pixels].mean() for name, pixels in inside.items() if pixels.sum() >= 50}
+
+
+def t1_errors(motion, corrected, transforms, still):
+    """Each tissue's T1 in a corrected series (frame, 1, y, x), as a share of that in the still one, less 1."""
+    x, y = (part.T for part in pixel_centres(corrected.shape[-1]))
+    seen = anatomy_seen(motion, transforms, x.ravel(), y.ravel()).mean(0).reshape(2, *x.shape)
+    found, truth = tissue_t1(corrected[:, 0], tissue_at(*seen)), tissue_t1(still.get_fdata().T[:, 0], tissue_at(x, y))
+    return {name: found[name] / truth[name] - 1 for name in found.keys() & truth.keys()}
+
+
+def beating_ring(frames=8, side=64):
+    """A slice of a ventricle whose wall keeps its area, its labels (1 wall, 2 blood), and each frame's inner radius."""
+    x, y = np.indices((side, side)) - (side - 1) / 2
+    inner = 14 - 2 * (1 - np.cos(2 * np.pi * np.arange(frames) / frames))
+    outer = np.sqrt(inner**2 + 20**2 - 14**2)
+    blood, heart = (np.clip(radius - np.hypot(x, y)[..., None] + 0.5, 0, 1) for radius in (inner, outer))
+    values = 0.6 - 0.4 * heart + 0.8 * blood + np.random.default_rng(0).normal(0, 0.01, blood.shape)
+    labels = (heart[..., 0] > 0.5).astype(np.uint8) + (blood[..., 0] > 0.5)
+    affine = np.diag([1.5, 1.5, 8, 1])
+    return nibabel.Nifti1Image(values[:, :, None], affine), nibabel.Nifti1Image(labels[..., None], affine), inner

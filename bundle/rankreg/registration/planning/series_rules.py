@@ -40,7 +40,7 @@ class SeriesChoices:
 
     transform: Literal["rigid", "deformable"] = "rigid"
     deformation: Literal["smooth", "free"] | None = None  # None is found from the frames
-    rank: int | None = None  # the highest; with 0, frames are registered to their mean. None is found from the frames
+    rank: int | None = None  # the highest; with 0, every frame's target is the mean. None is found from the frames
     reference: int | Image | None = None  # the common space, if it is not the frames' mean
     smooth_frames: float = 0
     cyclic: bool = False
