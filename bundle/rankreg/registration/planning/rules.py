@@ -42,7 +42,9 @@ class Rules:
         *middle, last = self._linear_spacings[2 if kind == "rigid" else 1 :]
         shared: constants.Settings = {"transform": kind, "same_contrast": same_contrast}
         levels = [Linear(spacing, **constants.LINEAR_MIDDLE, **shared) for spacing in middle]
-        return [*levels, Linear(last, **constants.LINEAR_LAST, **shared)]
+        finer, coarser = sorted(np.median(grid.spacing_mm[grid.spans]) for grid in (self.fixed, self.moving))
+        final = constants.LINEAR_LAST_IF_BLURRED if coarser > constants.BLURRED * finer else constants.LINEAR_LAST
+        return [*levels, Linear(last, **final, **shared)]
 
     def linear_descent(self, kind: Kind, metrics: Metrics) -> list[Stage]:
         """A linear fit under a user's own terms, which block matching cannot take."""
@@ -72,6 +74,8 @@ class Rules:
     def free(self, same_contrast: bool, metrics: Metrics = None) -> list[Deformable]:
         spacings = self._free_spacings
         coarse, middle, fine = constants.COARSE, constants.MIDDLE, constants.FINE
+        if self.preset.thorough:
+            middle, fine = constants.THOROUGH_MIDDLE, constants.THOROUGH_FINE
         if self.detailed:
             coarse, middle, fine = constants.DETAILED_COARSE, constants.DETAILED_MIDDLE, constants.DETAILED_FINE
         early = [constants.FIRST, coarse, *[middle] * (len(spacings) - 3)]
@@ -80,9 +84,11 @@ class Rules:
         if metrics:
             kinds = [kind | {"metrics": metrics} for kind in kinds]
         # Beside a large image's fine levels the coarse ones cost little, and have further to go.
-        effort = self.preset.effort * min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
-        pairs = zip(kinds, spacings, strict=True)
-        return [self._level(kind, spacing, same_contrast, effort, not metrics) for kind, spacing in pairs]
+        effort = min(max(spacings[0] / spacings[-1] / 2.3, 1) ** 0.7, 3)
+        # More steps at the last level fit noise, and at the first they let a wrong start catch up.
+        efforts = [effort * min(self.preset.effort, 1), *[effort * self.preset.effort] * (len(kinds) - 2)]
+        levels = zip(kinds, spacings, [*efforts, efforts[0]], strict=True)
+        return [self._level(kind, spacing, same_contrast, each, not metrics) for kind, spacing, each in levels]
 
     def shortlist(self, same_contrast: bool) -> list[Stage]:
         return [Selection(self.coarse_spacing_mm, constants.FINALISTS, same_contrast)]
@@ -90,7 +96,7 @@ class Rules:
     def challengers(self, same_contrast: bool) -> list[Stage]:
         """An affine fit of the starts so far. The plain starts get none: on crops it often fits well and ends badly."""
         first = self._level(constants.FIRST, self.coarse_spacing_mm, same_contrast, 1, True)
-        steps = round(constants.CHALLENGER_STEPS * self.preset.effort)
+        steps = constants.CHALLENGER_STEPS
         return [LinearDescent(first.spacing_mm, steps, first.step_vox, first.metrics, first.signed, transform="affine")]
 
     def competition(self, first: Deformable, same_contrast: bool, rejoin: bool) -> list[Stage]:
