@@ -12,7 +12,7 @@ from rankreg.geometry.intensity import spread_sample
 from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
-from rankreg.registration.groupwise import _by_typicality as by_typicality
+from rankreg.registration.groupwise import by_typicality
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.planning.planner import Choices

@@ -1,6 +1,5 @@
 """Motion correction of a series: its options, its inputs, and the one resampling."""
 
-import dataclasses
 import logging
 import math
 import time
@@ -180,9 +179,7 @@ def _notes(stack: Stack, reference: int | Image | None) -> tuple[str, ...]:
 def _resampled(stack: Stack, transforms: Sequence[Transform], interpolation: str | None) -> Stack:
     """The frames share one array, so that saving them needs no copy."""
     grid = transforms[0].fixed
-    values = torch.from_numpy(np.empty((len(transforms), *grid.shape), np.float32))
+    values = np.empty((len(transforms), *grid.shape), np.float32)
     for place, frame, transform in zip(values, stack.frames, transforms, strict=True):
-        place.copy_(transform.warp(frame, interpolation).values)
-    return stack.with_frames(
-        [dataclasses.replace(frame, values=own, grid=grid) for frame, own in zip(stack.frames, values, strict=True)]
-    )
+        place[:] = transform.warp(frame, interpolation).array
+    return Stack.of(grid.volume(values, kind="series", timing=stack.timing), stack.name)
