@@ -20,7 +20,8 @@ from rankreg.registration.stages.volume import VolumeKeeping
 
 Motion = Literal["rigid", "smooth", "free"]
 
-CHANGING_CONTRAST = 0.06  # fMRI measures under 0.01 and heartbeats up to 0.05; a faint enhancement measures 0.08
+# Of `contrast_change`: fMRI measures under 0.01, heartbeats up to 0.05, and a faint enhancement 0.07.
+_STEADY_CONTRAST, CHANGING_CONTRAST = 0.03, 0.06
 _MOST_VOXELS = 1e6  # on the finest level; more would add time and no precision
 # Voxels across the coarse levels, for 2-D and 3-D frames. A slice has far fewer blocks, so it needs more.
 _RIGID_SIDES = {2: (28, 40), 3: (14, 28)}
@@ -30,7 +31,8 @@ _RESTRAINT = 0.05  # keeps a round body from spinning, where a coarse level show
 _USUAL_RANK = 3  # as many as enhancement or relaxation needs; further components are mostly motion
 _FEWEST_TO_BLEND = 5  # frames; a blend of fewer is hardly better than one of them, and is blurred by their motion
 _RIGID_FLOOR, _ELASTIC_FLOOR = 1e-5, 1e-4  # blocks with less variance count as flat
-_SHORTEST_WAVE_VOX = 8  # two blocks
+# From the first elastic level to the last. Finer voxels add precision; finer waves would follow an enhancing edge.
+_SHORTEST_WAVE_VOX, _OUTLIER_SHIFTS = (8, 16), (2, 1.5)
 _CYCLE_SIGMA_FRAMES = 0.5  # the least smoothing that ties the ends of a cycle together
 
 
@@ -88,20 +90,21 @@ class SeriesRules:
     def _smooth(self) -> list[Stage]:
         """Rank starts low and rises with the levels, or the components would hold the motion that is still left."""
         count = _ELASTIC_LEVELS[self._dimensions]
-        spacings = np.geomspace(self._spacing_mm(_ELASTIC_SIDE[self._dimensions]), self._finest_mm, count)
-        ranks = np.linspace(1, max(self._most_rank, 1), count).round().astype(int)
+        spacings = np.geomspace(self._spacing_mm(_ELASTIC_SIDE[self._dimensions]), self._finest_mm, count).tolist()
+        ranks = np.linspace(1, max(self._most_rank, 1), count).round().astype(int).tolist()
+        waves, outliers = (np.linspace(*ends, count).tolist() for ends in (_SHORTEST_WAVE_VOX, _OUTLIER_SHIFTS))
         stages = self._roughly_rigid()
-        for spacing_mm, rank in zip(spacings.tolist(), ranks.tolist(), strict=True):
+        for n in range(count):
             level = Elastic(
-                spacing_mm,
+                spacings[n],
                 iterations=2,
-                outlier_shifts=2,
+                outlier_shifts=outliers[n],
                 floor=_ELASTIC_FLOOR,
-                cubic=spacing_mm == self._finest_mm,
+                cubic=n == count - 1,
                 equalised=False,
-                shortest_wave_vox=_SHORTEST_WAVE_VOX,
+                shortest_wave_vox=waves[n],
             )
-            stages += [Centring(rigid=True), self._to_others(level, rank)]
+            stages += [Centring(rigid=True), self._to_others(level, ranks[n])]
         return stages
 
     def _free(self) -> list[Stage]:
@@ -129,7 +132,7 @@ class SeriesRules:
     def _most_rank(self) -> int:
         if self.choices.rank is not None:
             return self.choices.rank
-        return _USUAL_RANK if self.measured.contrast_change > CHANGING_CONTRAST else 0
+        return _USUAL_RANK if self.measured.contrast_change > _STEADY_CONTRAST else 0
 
     @property
     def _dimensions(self) -> int:
