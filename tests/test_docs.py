@@ -4,12 +4,24 @@ import re
 import shlex
 from pathlib import Path
 
+import nibabel
 from fire.parser import DefaultParseValue
 from monai import bundle
 from rankreg.cli import main
+from series_phantoms import beating_ring
 from support import ROOT, itk_phantom, make_folder, write
 
-PAGES = ("registering", "applying", "training", "segmenting", "cohorts", "conventions", "methods", "integrations")
+PAGES = (
+    "registering",
+    "applying",
+    "training",
+    "segmenting",
+    "cohorts",
+    "conventions",
+    "methods",
+    "integrations",
+    "series",
+)
 
 
 def run_briefly(words):
@@ -27,6 +39,11 @@ def test_commands_and_snippets_run(tmp_path, monkeypatch):
         for image, ending in zip(itk_phantom(seed, (16, 24, 24), 6.0), ("", "_labels"), strict=True):
             write(image, f"{name}{ending}.nii.gz")
         Path(f"{name}.csv").write_text(f"x,y,z\n{seed},2,3\n")
+    cine, labels, _ = beating_ring(frames=5, side=48)
+    for name in ("bold", "dce", "cine"):
+        nibabel.save(cine, f"{name}.nii.gz")
+    for name in ("heart_labels", "myocardium"):
+        nibabel.save(labels, f"{name}.nii.gz")
     make_folder(Path("data"), range(3))
     assert main(["init", "."]) == 0
     texts = [page.read_text("utf-8") for page in (ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES))]
@@ -43,6 +60,7 @@ def test_commands_and_snippets_run(tmp_path, monkeypatch):
         "register",
         "apply",
         "group",
+        "motion",
         "segment",
         "evaluate",
         "cohort",

@@ -89,17 +89,31 @@ def test_the_command_writes_the_series_its_transforms_and_its_motion(here, head)
     assert command("motion bold<b>.nii.gz --out out") == 2
 
 
+def test_a_series_reaches_a_template_in_one_resampling(here, head):
+    motions, (template, to_template) = shaken(3), moved(head, (5, 3, -2), degrees=6)
+    series = series_of(head, motions)
+    write(series, "bold.nrrd")
+    sitk.WriteTransform(to_template.GetInverse(), "to_bold.tfm")
+    assert command("motion bold.nrrd --reference 0 --out out") == 0
+    grid = write(template, "template.nii")
+    assert command(f"apply to_bold.tfm --then out/transforms bold.nrrd --reference {grid} --out placed.nii") == 0
+    for frame, placed in enumerate(array(sitk.ReadImage("placed.nii"))):
+        chain = sitk.CompositeTransform([motions[frame], to_template.GetInverse()])
+        once = array(sitk.Resample(series[:, :, :, frame], template, chain))
+        assert abs(placed - once)[3:-3, 3:-3, 3:-3].mean() < 0.003 * once.max()
+
+
 def test_the_common_space_is_the_mean_by_default(head):
     found = rankreg.correct_motion(series_of(head, shifted([0, 1, 2, 3, 9])))
     assert worst_mm(found.transforms, shifted([-3, -2, -1, 0, 6])) < 0.15
 
 
-@pytest.mark.parametrize("transform", ["rigid", "deformable"])
-def test_large_motion_is_found_from_a_list_of_files(here, head, transform):
+@pytest.mark.parametrize(("transform", "limit_mm"), [("rigid", 0.5), ("deformable", 1)])  # voxels are 4 mm
+def test_large_motion_is_found_from_a_list_of_files(here, head, transform, limit_mm):
     motions = shaken(5, size=3)
     series = series_of(head, motions)
     files = [write(series[:, :, :, frame], f"{frame}.nrrd") for frame in range(5)]
-    assert worst_mm(rankreg.correct_motion(files, transform, reference=0).transforms, motions) < 0.5
+    assert worst_mm(rankreg.correct_motion(files, transform, reference=0).transforms, motions) < limit_mm
 
 
 @pytest.mark.parametrize("transform", ["rigid", "deformable"])

@@ -26,6 +26,8 @@ from rankreg.registration.planning.series_rules import (
 from rankreg.registration.stages.frames import mean_frame, sampled
 from rankreg.registration.stages.stage import Stage
 
+_CLEAR_GAIN = 1.02  # over a rigid fit; a free field gains less by following noise alone
+
 
 class SeriesSolution(NamedTuple):
     transforms: list[Transform]
@@ -75,8 +77,9 @@ def _kind_of_motion(typical: Scan, oddest: Scan, change: float, choices: SeriesC
     if choices.tissue is not None:  # a wall that keeps its volume thickens as it shortens, which is not smooth
         return "free"
     planner = Solver(choices=Choices(same_subject=True)).planner(typical, oddest)
-    planner.trials.simplest()
-    return "free" if planner.measured.motion == "free" else "smooth"
+    chosen = planner.trials.simplest()
+    is_clear = chosen.agreement.mean > _CLEAR_GAIN * planner.trials.rigid.agreement.mean
+    return "free" if planner.measured.motion == "free" and is_clear else "smooth"
 
 
 def _from_image(reference: Scan, group: ScanGroup, choices: SeriesChoices) -> tuple[Transform, ...]:
