@@ -3,7 +3,6 @@
 from typing import Any
 
 from rankreg.cli.shared import AddArgument
-from rankreg.errors import InputError
 
 ABOUT = "score label maps, landmarks and fields"
 SHARED = ("--overwrite", "--coordinates")
@@ -23,8 +22,6 @@ def run(truth: str | None, results: list[str], out: str | None, overwrite: bool,
     from rankreg.workflows.evaluation import OUTPUTS
 
     if out is None:
-        if overwrite:
-            raise InputError("with no --out nothing is written, so --overwrite would have no effect")
         print(evaluate(truth, *results, **options))
         return
     with claimed_output(out, OUTPUTS, overwrite, options["landmarks"] or ()):
