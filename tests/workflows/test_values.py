@@ -44,11 +44,13 @@ def applied(values, transform="near.tfm", options=""):
         (np.where(BODY, NOISE, np.nan), np.nan),
         (np.where(BODY, 40 + 20 * NOISE, -1000), -1000),
         (np.where(BODY, 40, -1000) + 30 * NOISE, -1024),
+        (np.where(BODY, 40, np.where(NOISE > 0, -1000, ndimage.gaussian_filter(800 * NOISE, 1) - 2500)), -1024),
+        (1000 * np.sin(np.indices(BODY.shape).sum(0) / 3), 0),
         (np.where(BODY, 1.5 + NOISE / 3, -0.75), -0.75),
         (np.where(BODY, 1 + NOISE / 9, 1), 1),
         (abs(NOISE) + 100, 0),
     ],
-    ids="z wide skewed distance masked nan ct noisy-ct standardised jacobian magnitude".split(),  # noqa: SIM905
+    ids="z wide skewed distance masked nan ct noisy-ct padded-ct wave standardised jacobian magnitude".split(),  # noqa: SIM905
 )
 def test_the_outside_takes_the_images_own_background(values, background):
     np.testing.assert_array_equal(applied(values, "far.tfm")[..., 19:], background)
@@ -87,6 +89,11 @@ def test_a_label_map_is_not_blended_unless_that_is_asked(dtype, ids):
     labels = np.array(ids)[array(LABELS)].astype(dtype)
     np.testing.assert_array_equal(applied(labels), labels)
     assert len(np.unique(applied(labels, options="--interpolation linear"))) > len(ids)
+
+
+def test_large_ids_stay_exact_with_the_nearest_voxel_too():
+    labels = np.array([0, 205, 614454277, 3, 4], np.int32)[array(LABELS)]
+    np.testing.assert_array_equal(applied(labels, options="--interpolation nearest"), labels)
 
 
 def test_many_regions_are_labels_and_whole_numbered_images_are_not():

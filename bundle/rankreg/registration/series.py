@@ -12,7 +12,7 @@ from rankreg.geometry.intensity import spread_sample
 from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
-from rankreg.registration.groupwise import _by_typicality as by_typicality
+from rankreg.registration.groupwise import by_typicality
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.planning.planner import Choices
@@ -25,6 +25,8 @@ from rankreg.registration.planning.series_rules import (
 )
 from rankreg.registration.stages.frames import mean_frame, sampled
 from rankreg.registration.stages.stage import Stage
+
+_CLEAR_GAIN = 1.02  # over a rigid fit; a free field gains less by following noise alone
 
 
 class SeriesSolution(NamedTuple):
@@ -75,8 +77,9 @@ def _kind_of_motion(typical: Scan, oddest: Scan, change: float, choices: SeriesC
     if choices.tissue is not None:  # a wall that keeps its volume thickens as it shortens, which is not smooth
         return "free"
     planner = Solver(choices=Choices(same_subject=True)).planner(typical, oddest)
-    planner.trials.simplest()
-    return "free" if planner.measured.motion == "free" else "smooth"
+    chosen = planner.trials.simplest()
+    is_clear = chosen.agreement.mean > _CLEAR_GAIN * planner.trials.rigid.agreement.mean
+    return "free" if planner.measured.motion == "free" and is_clear else "smooth"
 
 
 def _from_image(reference: Scan, group: ScanGroup, choices: SeriesChoices) -> tuple[Transform, ...]:
