@@ -37,7 +37,7 @@ class SeriesSolution(NamedTuple):
 
 def solve_series(frames: Sequence[Image], choices: SeriesChoices, device: torch.device) -> SeriesSolution:
     """The map from the common space to each frame. The frames lie on one grid."""
-    scans = tuple(Scan.of([frame], device=device) for frame in frames)
+    scans = _prepared(frames, device)
     still = Transform.linear(frames[0].grid, frames[0].grid).to(device)
     measured = _measure(frames, scans, choices)
     group = ScanGroup(scans[measured.typical_frame], scans, (still,) * len(scans))
@@ -57,6 +57,15 @@ def contrast_change(frames: Sequence[Image]) -> float:
     ordered = ordered[:, :: max(ordered.shape[1] // 256, 1)]
     usual = np.median(ordered, 0)
     return float(abs(ordered - usual).mean(1).max() / (np.mean(usual - usual[0]) + 1e-30))
+
+
+def _prepared(frames: Sequence[Image], device: torch.device) -> tuple[Scan, ...]:
+    """The scans share one array. As many small ones, they would take twice the memory, and never give it back."""
+    shared = torch.empty(len(frames), 1, 1, *frames[0].grid.reoriented().shape, device=device)
+    scans = (Scan.of([frame], device=device) for frame in frames)
+    return tuple(
+        dataclasses.replace(scan, values=own.copy_(scan.values)) for scan, own in zip(scans, shared, strict=True)
+    )
 
 
 def _measure(frames: Sequence[Image], scans: Sequence[Scan], choices: SeriesChoices) -> SeriesMeasurements:

@@ -93,8 +93,11 @@ def _label_charts(volumes: Rows) -> Html:
 
 def _pictures(plane: Plane, stack: Stack, frames: Sequence[int], window: tuple[float, float]) -> np.ndarray:
     """Grey levels (frame, row, column). All frames share one window, so a change of contrast shows."""
-    cuts = np.stack([plane.cut(stack.frames[frame].values[None, None], stack.grid) for frame in frames])
-    return (255 * np.nan_to_num((cuts - window[0]) / (window[1] - window[0])).clip(0, 1)).astype(np.uint8)
+    pictures = np.empty((len(frames), *plane.grid.shape[1:]), np.uint8)
+    for picture, frame in zip(pictures, frames, strict=True):
+        cut = plane.cut(stack.frames[frame].values[None, None], stack.grid)
+        picture[:] = 255 * np.nan_to_num((cut - window[0]) / (window[1] - window[0])).clip(0, 1)
+    return pictures
 
 
 def _liveliest_column(before: np.ndarray, after: np.ndarray) -> int:
