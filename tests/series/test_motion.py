@@ -10,13 +10,14 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import PIL.Image
+import pydicom
 import pytest
 import rankreg
 import series_phantoms as phantoms
 import SimpleITK as sitk
 from rankreg.registration.stages.frames import projection_weights
 from scipy.spatial.transform import Rotation
-from support import array, command, csv_rows, itk_phantom, moved, with_values, write
+from support import array, command, csv_rows, itk_phantom, moved, with_values, write, write_dicom
 
 LPS = np.array([-1, -1, 1])
 POINTS = np.random.default_rng(0).uniform(-35, 35, (40, 3))
@@ -122,6 +123,25 @@ def test_an_image_can_be_the_reference(head, transform):
     found = rankreg.correct_motion(series_of(head, motions), transform, reference=reference)
     assert found.corrected.array.shape == (3, *array(reference).shape)
     assert worst_mm(found.transforms, motions, through(to_reference)) < 0.6
+
+
+def test_a_wide_reference_raises_no_doubt(head):
+    reference = sitk.ConstantPad(head, (25, 25, 25), (25, 25, 25))
+    assert not rankreg.correct_motion(series_of(head, shaken(3, size=0.1)), reference=reference).doubts
+
+
+def test_dicom_keeps_its_uneven_times(here, head):
+    motions = shifted([0, 2, -3])
+    series = series_of(head, motions)
+    for frame, clock in enumerate(("101500", "101503", "101610")):
+        for path in write_dicom(series[:, :, :, frame], here / "dicom" / clock).iterdir():
+            tags = pydicom.dcmread(path)
+            tags.AcquisitionTime, tags.SOPInstanceUID = clock, f"{tags.SOPInstanceUID}.{clock}"
+            tags.save_as(path)
+    found = rankreg.correct_motion("dicom", reference=0)
+    assert worst_mm(found.transforms, motions) < 0.15
+    found.corrected.save("corrected.seq.nrrd")
+    assert rankreg.Stack.read_series("corrected.seq.nrrd").timing.seconds == (0, 3, 70)
 
 
 def test_a_long_series_whose_contrast_turns_over(head):

@@ -1,10 +1,11 @@
 """Which frames of a corrected series probably failed."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image
 from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.normalisation import normalised
@@ -18,9 +19,8 @@ _LEAST_USUAL = 0.25  # frames of pure noise reach about 0.1 in 3-D, and 0.2 in 2
 _MOST_NAMED = 10
 
 
-def neighbour_correlations(frames: Sequence[Image]) -> np.ndarray:
+def neighbour_correlations(frames: Iterable[Image], grid: Grid) -> np.ndarray:
     """Each frame's local correlation, of either sign, with the frame before or after it: whichever is higher."""
-    grid = frames[0].grid
     scans = (Scan(normalised(frame.values)[None, None], grid, grid) for frame in frames)
     spacing_mm, still = scored_spacing(grid, grid), [Transform.linear(grid, grid)]
     pairs = [AlignmentScorer(*pair, spacing_mm)(still)[0].correlation(False) for pair in itertools.pairwise(scans)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -145,7 +146,12 @@ class CorrectedSeries:
     @functools.cached_property
     @full_precision()
     def _correlations(self) -> tuple[np.ndarray, np.ndarray]:
-        return neighbour_correlations(self.series.frames), neighbour_correlations(self.corrected.frames)
+        """Before and after. Both are measured on the common space's grid, which a reference image may have changed."""
+        before: Iterable[Image] = self.series.frames
+        if isinstance(self.choices.reference, Image):
+            before = map(self.transforms[self.solution.measured.typical_frame].warp, before)
+        grid = self.corrected.grid
+        return neighbour_correlations(before, grid), neighbour_correlations(self.corrected.frames, grid)
 
 
 def _settings(stage: Stage) -> dict[str, Any]:
