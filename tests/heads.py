@@ -47,8 +47,8 @@ def head(contrast="T1", seed=0):
 
 def person():
     """Another person: other folds, in a head of another shape."""
-    shape = sitk.BSplineTransformInitializer(GRID, [8] * 3)
-    shape.SetParameters(np.random.default_rng(0).normal(0, 7, shape.GetNumberOfParameters()).tolist())
+    shape = sitk.BSplineTransformInitializer(GRID, [10] * 3)
+    shape.SetParameters(np.random.default_rng(0).normal(0, 10, shape.GetNumberOfParameters()).tolist())
     return scanned(head(seed=1), sitk.CompositeTransform([sitk.ScaleTransform(3, [1.1] * 3), shape]))
 
 

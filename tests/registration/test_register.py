@@ -45,9 +45,8 @@ def test_the_known_warp_is_large():
     assert error_mm(IDENTITY, WARP, ORGANS) > 1.2 * VOXEL
 
 
-@pytest.mark.parametrize(("preset", "bound"), [("fast", 0.45), ("default", 0.45), ("accurate", 0.45), ("smooth", 0.45)])
+@pytest.mark.parametrize(("preset", "bound"), [("fast", 0.43), ("default", 0.38), ("accurate", 0.4), ("smooth", 0.26)])
 def test_a_known_warp_is_recovered(error, preset, bound):
-    print(preset, error(preset=preset))
     assert error(preset=preset) < bound
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rankreg
 import SimpleITK as sitk
+from heads import GREY, WHITE, head, motion, region, scanned
 from rankreg.cli import main
 from support import (
     array,
@@ -113,3 +114,14 @@ def test_2d_members_of_different_sizes_get_2d_fields(tmp_path):
 def test_one_image_is_no_group(tmp_path):
     with pytest.raises(rankreg.InputError, match="two or more"):
         rankreg.register_group([write(SUBJECTS[0][0], tmp_path / "one.nii")])
+
+
+@pytest.mark.parametrize("transform", ["rigid", "affine", "deformable"])
+def test_one_patients_visits_meet_at_their_mean_place(tmp_path, transform):
+    """The motions cancel, so the template must lie where the head was, and favour no visit."""
+    motions = [motion(6, 6), motion(6, 6).GetInverse(), motion(0, 0)]
+    visits = [scanned(head(), each, seed=seed) for seed, each in enumerate(motions)]
+    group = rankreg.register_group(visits, transform=transform)
+    for found, each in zip(group.transforms, motions, strict=True):
+        assert found.is_linear == (transform != "deformable")
+        assert error_mm(as_itk(found, tmp_path), each.GetInverse(), region(GREY, WHITE)) < 0.25

@@ -51,9 +51,11 @@ def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
     evidence = evidence_for(fixed, moving, solution)
     if evidence.overlap < _LEAST_OVERLAP:
         return ["the scans hardly overlap after registration"]
-    if _WEIGHTS @ evidence >= _THRESHOLD:
+    # A half turn can stand in for a mirror, in anatomy that is nearly symmetrical.
+    turned_for_nothing = _is_turned_far(solution.transform) and evidence.early_lead < 0 and evidence.late_lead < 1
+    if _WEIGHTS @ evidence >= _THRESHOLD and not turned_for_nothing:
         return []
-    if evidence.late_lead < _CLEAR_LOSS:
+    if evidence.late_lead < _CLEAR_LOSS or turned_for_nothing:
         return ["one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"]
     return ["the scans fit poorly, and hardly better than in mirror image; they may not show the same anatomy"]
 
@@ -61,7 +63,7 @@ def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
 def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
     """Each part is clipped, so that none can outvote all the others."""
     signed, spacing_mm = solution.same_contrast, scored_spacing(fixed.grid, moving.grid)
-    starts, ends = _mirror_trials(fixed, _unturned(moving, solution.transform), signed)
+    starts, ends = _mirror_trials(fixed, moving, solution.transform, signed)
     transform, fit = solution.transform, solution.alignment(fixed, moving)
     overlap = fit.overlap * _size_ratio(fixed, moving)
     is_deformable = solution.plan is not None and solution.plan.transform == "deformable"
@@ -99,13 +101,22 @@ def _rules(fixed: Scan, moving: Scan) -> Rules:
     return Rules(fixed.grid, moving.grid, math.hypot(fixed.noise, moving.noise) / math.sqrt(2))
 
 
+def _is_turned_far(transform: Transform) -> bool:
+    return bool(transform.fixed.spans.all() and turn_degrees(transform.matrix[None])[0] > _FAR_TURN_DEGREES)
+
+
 def _unturned(moving: Scan, transform: Transform) -> Scan:
     """The moving scan as it would lie without a far turn. The mirror trials look for none: it could undo a mirror."""
-    if turn_degrees(transform.matrix[None])[0] < _FAR_TURN_DEGREES or not moving.grid.spans.all():
+    if not _is_turned_far(transform):
         return moving
     back = np.linalg.inv(mean_matrix(transform.matrix[None], transform.fixed.centre_mm, rigid=True))
     grid = Grid(moving.grid.shape, back @ moving.grid.affine)
     return dataclasses.replace(moving, grid=grid, source=grid)
+
+
+def _mirrored(scan: Scan, axis: int) -> Scan:
+    weight = None if scan.weight is None else scan.weight.flip(2 + axis)
+    return dataclasses.replace(scan, values=scan.values.flip(2 + axis), weight=weight)
 
 
 def _signal_share(scan: Scan, spacing_mm: float) -> float:
@@ -116,19 +127,19 @@ def _signal_share(scan: Scan, spacing_mm: float) -> float:
     return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
 
 
-def _mirror_trials(fixed: Scan, moving: Scan, same_contrast: bool) -> tuple[list[float], list[Alignment]]:
+def _mirror_trials(
+    fixed: Scan, moving: Scan, found: Transform, same_contrast: bool
+) -> tuple[list[float], list[Alignment]]:
     """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels."""
     spacing_mm, coarse_mm = scored_spacing(fixed.grid, moving.grid), coarse_spacing(fixed.grid, moving.grid)
     first, *others = _rules(fixed, moving).free(same_contrast)[:3]
     fixed, moving = (scan.at(coarse_mm / 3) for scan in (fixed, moving))
     starts, ends = [], []
-    for dims in ([], *([2 + int(axis)] for axis in np.flatnonzero(moving.grid.spans))):
-        weight = None if moving.weight is None else moving.weight.flip(dims)
-        mirror = dataclasses.replace(moving, values=moving.values.flip(dims), weight=weight)
+    for mirror in (_unturned(moving, found), *(_mirrored(moving, axis) for axis in np.flatnonzero(moving.grid.spans))):
         pair = ScanGroup(fixed, (mirror,), (Transform.linear(fixed.source, mirror.source),))
         begun = Pipeline(pair).then([Initialization(turns="usual"), Selection(coarse_mm, 3, same_contrast)])
         at_start = AlignmentScorer(fixed, mirror, coarse_mm)(begun.group.transforms)
-        found = begun.then([first, Selection(coarse_mm / 2, 1, same_contrast), *others]).group.transform
+        result = begun.then([first, Selection(coarse_mm / 2, 1, same_contrast), *others]).group.transform
         starts.append(max(alignment.score(same_contrast) for alignment in at_start))
-        ends += AlignmentScorer(fixed, mirror, spacing_mm)([found])
+        ends += AlignmentScorer(fixed, mirror, spacing_mm)([result])
     return starts, ends

@@ -16,6 +16,7 @@ from rankreg.registration.group import ScanGroup
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.plan import Plan
+from rankreg.registration.planning import constants
 from rankreg.registration.planning.rules import Rules, refinement
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.network import Network
@@ -66,7 +67,9 @@ def _what_they_need(first: Scan, second: Scan, solver: Solver) -> tuple[bool, bo
     """Of the most and the least typical member: whether a smooth field serves them, and whether they share detail."""
     planner = solver.planner(first, second)
     trial = planner.trials.simplest()
-    if planner.measured.motion != "free":
+    # All the members hang on this one pair, so it must be beyond doubt.
+    agree_well = trial.agreement.mean > constants.ONE_PATIENT[planner.measured.same_contrast]
+    if planner.measured.motion != "free" and (agree_well or solver.choices.same_subject):
         return True, False
     return False, planner.is_detailed(trial)
 

@@ -14,7 +14,7 @@ class Preset(NamedTuple):
     coarsening: float  # multiplies the finest spacing
     most_voxels: float  # on the finest free level
     stiffening_vox: float = 0  # added to a free field's smoothing on all levels but the last
-    thorough: bool = False  # the last free level sees MIND too, and the middle ones have a node for each voxel
+    thorough: bool = False  # the middle free levels run longer, with a node for each voxel
 
 
 PRESETS = {
@@ -120,7 +120,6 @@ DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2.4, "field_sigma_vox": 0.
 DETAILED_FINE = FINE | _DETAILED | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
 DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42, "weak_force": 1}
 THOROUGH_MIDDLE = MIDDLE | {"iterations": 20, "field_spacing_vox": 1}
-THOROUGH_FINE = FINE | {"metrics": {"correlation": 1, "mind": 1}}
 DETAILED_BUDGET = 3  # times the preset's voxels, for one more level, as the air is cut off by then
 WORTH_A_LEVEL = 0.85  # of the last spacing
 FINER_DETAIL = DETAILED_FINE | {"iterations": 16, "radius_vox": 3.5}
@@ -144,9 +143,13 @@ WORTH_SEARCHING_AGAIN = 0.45  # a small scan gets one all the same, if its rigid
 # The contrast, by polarity
 PLAUSIBLE = 0.7  # of the best start's score
 GUESSED_POLARITY = 0.45  # before any alignment
-POLARITY_BY_AGREEMENT = (0.2, 0.45), (0.5, 0.9)  # agreements, and the least polarity of one contrast at each
+POLARITY_BY_AGREEMENT = (
+    (0.15, 0.25, 0.45),
+    (0.2, 0.58, 0.9),
+)  # agreements, and the least polarity of one contrast at each
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
+CT_POLARITY = 0.5  # below this a scan is surely of another modality than the CT beside it
 UNLIKE_POLARITY = 0.96  # where one scan alone is CT
 BIASED = 1.8  # the factor by which the gain between two scans may vary across them
 
@@ -158,6 +161,7 @@ ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
 NOISY = 0.04  # of the range; from here on even one patient's scans may agree poorly
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
 CLEAR_POLARITY = 0.75  # and polarity above this
+HOPELESS = 0.22  # a rigid agreement below this, in what looks like one contrast, is not one patient's
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
 # second as a share of the free one's agreement. By (one contrast, agreement as good as one patient's).

@@ -49,7 +49,7 @@ class Planner:
         """As far as the start that a network or a group goes on from."""
         if self.choices.transform != "deformable":
             return self.linear(self.choices.transform)
-        return self.trials.free(levels=1).pipeline
+        return self.trials.free(levels=2).begun  # one level is too few to tell the contrast
 
     def linear(self, kind: Kind) -> Pipeline:
         rigid, agreement, _ = self.trials.rigid

@@ -98,7 +98,7 @@ class Rules:
         early = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * middles]
         if self.preset.thorough:  # its trials are the default's, and so is all that is decided by them
             later = [constants.THOROUGH_MIDDLE] * (len(early) - self.trial_levels)
-            return [*early[: self.trial_levels], *later, constants.THOROUGH_FINE]
+            return [*early[: self.trial_levels], *later, constants.FINE]
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
         return [*stiffened, constants.FINE]
 

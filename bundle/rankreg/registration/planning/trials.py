@@ -114,8 +114,10 @@ class Trials:
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
         # Across contrasts, some gain is always to be had by drawing unlike edges together.
-        least_gain = 1 if self.rigid.agreement.polarity > constants.ALIGNED_POLARITY else constants.SLIGHT_GAIN
-        if free.agreement.mean < least_gain * self.rigid.agreement.mean:
+        at_rigid = self.rigid.agreement
+        is_hopeless = self.measured.same_contrast and at_rigid.mean < constants.HOPELESS
+        least_gain = 1 if at_rigid.polarity > constants.ALIGNED_POLARITY or is_hopeless else constants.SLIGHT_GAIN
+        if free.agreement.mean < least_gain * at_rigid.mean:
             return self._chosen("rigid", self.rigid)
         smooth = self.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
         return self._chosen("smooth", smooth) if self._does_as_well(smooth, free) else self._chosen("free", free)
@@ -134,7 +136,7 @@ class Trials:
         """Such a pair is nearly always one patient's. A free field would draw one scan's scalp onto the other's skull."""
         if not self.one_is_ct or self.choices.same_subject is False or self.choices.same_contrast:
             return False
-        return self.rigid.agreement.polarity < constants.ALIKE_POLARITY
+        return self.rigid.agreement.polarity < constants.CT_POLARITY
 
     def _plainly_two_people(self, free: Trial) -> bool:
         """Small scans of one contrast that agree poorly even under a strong deformation. It spares the other trials."""

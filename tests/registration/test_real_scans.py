@@ -1,0 +1,47 @@
+"""Floors on a few real pairs, a little below what the defaults reach."""
+
+import numpy as np
+import pytest
+import rankreg
+import SimpleITK as sitk
+from heads import motion
+from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared
+
+pytestmark = needs_shared
+
+
+def scan_and_labels(folder, number):
+    path = sorted((SHARED / folder / "train/images").iterdir())[number]
+    return path, sitk.ReadImage(str(path.parents[1] / "labels" / path.name), sitk.sitkUInt16)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "moving", "floor"),
+    [
+        (("hippocampus", 0), ("hippocampus", 2), 0.99),
+        (("kidney_right", 0), ("kidney_right", 1), 0.99),
+        (("heart_ed", 0), ("heart_es", 0), 0.99),
+        (("heart_ed", 1), ("heart_ed", 2), 0.99),
+        (("brain", 0), ("brain", 1), 0.99),
+    ],
+)
+def test_labels_overlap(tmp_path, fixed, moving, floor):
+    (fixed, truth), (moving, labels) = scan_and_labels(*fixed), scan_and_labels(*moving)
+    assert itk_dice(as_itk(rankreg.register(fixed, moving).transform, tmp_path), truth, labels) > floor
+
+
+def test_a_clinical_t1_meets_its_flair(tmp_path):
+    visit = sorted((SHARED / "brain_contrasts/train").iterdir())[0]
+    flair, t1 = (sitk.ReadImage(str(visit / f"{name}.nii.gz"), sitk.sitkFloat32) for name in ("FLAIR", "T1"))
+    moved = motion(10, 15)
+    moved.SetCenter(t1.TransformIndexToPhysicalPoint([side // 2 for side in t1.GetSize()]))
+    result = rankreg.register(flair, sitk.Resample(t1, moved, sitk.sitkBSpline, useNearestNeighborExtrapolator=True))
+    assert error_mm(as_itk(result.transform, tmp_path), moved.GetInverse(), flair > float(array(flair).mean())) < 0.6
+    assert result.doubts == []
+
+
+def test_lung_landmarks_meet():
+    points = [np.loadtxt(SHARED / f"lung/{name}.csv", delimiter=",", skiprows=1) for name in ("baseline", "followup")]
+    result = rankreg.register(SHARED / "lung/baseline.nii.gz", SHARED / "lung/followup.nii.gz")
+    to_ras = [-1, -1, 1]
+    assert np.linalg.norm(result.transform(points[0] * to_ras) - points[1] * to_ras, axis=1).mean() < 1.45
