@@ -30,7 +30,7 @@ from rankreg.registration.stages.template import mean_matrix
 _LEAST_OVERLAP = 0.15  # of the smaller scan
 # A logistic regression on provoked failures gave these weights for the evidence.
 # Below the threshold lay 4% of the good runs.
-_WEIGHTS, _THRESHOLD = np.array([17.7, 11.5, 5.4, 4.0, 6.5]), 32.66
+_WEIGHTS, _THRESHOLD = np.array([12.4, 10.0, 2.7, 1.7, 5.3]), 23.64
 _CLEAR_LOSS = 0.9
 _PLAIN_AGREEMENT = {True: 0.55, False: 0.25}  # for one contrast and for two
 _FAR_TURN_DEGREES = 30
@@ -135,7 +135,10 @@ def _mirror_trials(
     first, *others = _rules(fixed, moving).free(same_contrast)[:3]
     fixed, moving = (scan.at(coarse_mm / 3) for scan in (fixed, moving))
     starts, ends = [], []
-    for mirror in (_unturned(moving, found), *(_mirrored(moving, axis) for axis in np.flatnonzero(moving.grid.spans))):
+    for mirror in (
+        _unturned(moving, found),
+        *(_mirrored(moving, axis) for axis in np.flatnonzero(moving.grid.spans).tolist()),
+    ):
         pair = ScanGroup(fixed, (mirror,), (Transform.linear(fixed.source, mirror.source),))
         begun = Pipeline(pair).then([Initialization(turns="usual"), Selection(coarse_mm, 3, same_contrast)])
         at_start = AlignmentScorer(fixed, mirror, coarse_mm)(begun.group.transforms)

@@ -3,7 +3,6 @@
 import dataclasses
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,14 @@ from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
+from rankreg.registration.matching import Matching
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning import constants
 from rankreg.registration.planning.rules import Rules, refinement
 from rankreg.registration.solution import Solution
+from rankreg.registration.solver import Descent
 from rankreg.registration.stages.network import Network
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template, mean_matrix, mean_scan
@@ -77,19 +78,20 @@ def _what_they_need(first: Scan, second: Scan, solver: Solver) -> tuple[bool, bo
 def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int, ...]) -> list[Stage]:
     """Each level runs against a fresh mean of the members, and the space is then moved to their middle again."""
     same_contrast = not unlike
-    stages: list[Stage] = [Centring(solver.kind == "rigid")]
-    levels: Sequence[Any]
+    centring = Centring(rigid=solver.kind == "rigid")
+    stages: list[Stage] = [centring]
+    levels: Sequence[Descent | Matching]
     if solver.network is not None:
         stages.append(Network(common_space=True))
         levels = refinement(rules.free(same_contrast), solver.labelled) if solver.refine else []
-    elif solver.kind != "deformable":
-        levels = rules.linear(solver.kind, same_contrast)
+    elif solver.choices.transform != "deformable":
+        levels = rules.linear(solver.choices.transform, same_contrast)
     elif same_subject:
         levels = rules.smooth(same_contrast)
     else:
         levels = rules.group_levels(same_contrast)
     for level in levels:
-        stages += [Template(level.spacing_mm, unlike), level, stages[0]]
+        stages += [Template(level.spacing_mm, unlike), level, centring]
     return [*stages, Unfolding()]
 
 

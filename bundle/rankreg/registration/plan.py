@@ -79,7 +79,8 @@ class Plan:
                 raise InputError(f"{name} must be true or false, not {settings[name]!r}")
         if not isinstance(settings["stages"], list | tuple):
             raise InputError("stages must be a list")
-        plan = cls(**settings | {"stages": tuple(map(_stage, settings["stages"]))})
+        settings["stages"] = tuple(map(_stage, settings["stages"]))
+        plan = cls(**settings)
         if not any(stage.is_level for stage in plan.stages):
             raise InputError("a plan needs a stage that moves the scan")
         if plan.transform != "deformable" and any(isinstance(s, Elastic | Deformable | Network) for s in plan.stages):

@@ -37,7 +37,7 @@ class Rules:
             Selection(second, equalised=True),
         ]
 
-    def linear(self, kind: Kind, same_contrast: bool) -> list[Stage]:
+    def linear(self, kind: Kind, same_contrast: bool) -> list[Linear]:
         """After `best_rigid`. The last level is fitted in both directions, to a hundredth of a voxel."""
         *middle, last = self._linear_spacings[2 if kind == "rigid" else 1 :]
         shared: constants.Settings = {"transform": kind, "same_contrast": same_contrast}
@@ -48,12 +48,15 @@ class Rules:
 
     def linear_descent(self, kind: Kind, metrics: Metrics) -> list[Stage]:
         """A linear fit under a user's own terms, which block matching cannot take."""
-        settings = constants.LINEAR_DESCENT | {"metrics": metrics or {"correlation": 1}, "transform": kind}
+        settings: constants.Settings = constants.LINEAR_DESCENT | {
+            "metrics": metrics or {"correlation": 1},
+            "transform": kind,
+        }
         return [LinearDescent(spacing, **settings) for spacing in self._linear_spacings[1:]]
 
     def by_information(self, kind: Kind) -> list[Stage]:
         spacings = dict.fromkeys([self._linear_spacings[1], min(self._linear_spacings[1], self.information_spacing_mm)])
-        settings = constants.LINEAR_DESCENT | {"metrics": {"mi": 1}, "transform": kind}
+        settings: constants.Settings = constants.LINEAR_DESCENT | {"metrics": {"mi": 1}, "transform": kind}
         return [LinearDescent(spacing, **settings) for spacing in spacings]
 
     @property
@@ -64,7 +67,7 @@ class Rules:
         spacing_mm = min(self._free_spacings[self.trial_levels - 1], 2 * self.judged_spacing_mm)
         return [Elastic(spacing_mm, **constants.ELASTIC_TRIAL)]
 
-    def smooth(self, same_contrast: bool, nearly_rigid: bool = False) -> list[Stage]:
+    def smooth(self, same_contrast: bool, nearly_rigid: bool = False) -> list[Elastic]:
         last = self._finest(constants.ELASTIC_VOXELS * self.preset.effort)
         *coarse, _ = _spacings(max(self._linear_spacings[1], last), last, fewest=2)
         first = constants.ELASTIC_COARSE | {"same_contrast": same_contrast}

@@ -133,7 +133,7 @@ class Trials:
         return trial
 
     def _is_ct_with_another_modality(self) -> bool:
-        """Such a pair is nearly always one patient's. A free field would draw one scan's scalp onto the other's skull."""
+        """Such a pair is nearly always one patient's. A free field would draw its scalp onto its skull."""
         if not self.one_is_ct or self.choices.same_subject is False or self.choices.same_contrast:
             return False
         return self.rigid.agreement.polarity < constants.CT_POLARITY
@@ -170,7 +170,7 @@ class Trials:
 
     @property
     def one_is_ct(self) -> bool:
-        """Bone is then the brightest tissue of one scan and dark in the other, and is easily taken for its neighbour."""
+        """Bone is then bright in one scan and dark in the other, and is easily taken for its neighbour."""
         return self.pair.fixed.hounsfield != self.pair.moving.hounsfield
 
     def _began_alike(self, first: Trial, second: Trial) -> bool:

@@ -1,7 +1,6 @@
 """What all stages share: settings that are plain data, and are checked."""
 
 import dataclasses
-import functools
 import typing
 from typing import Any, ClassVar
 
@@ -33,8 +32,8 @@ class Stage:
 
     def check(self) -> None:
         """Refuse settings that a user has mistyped."""
-        for name, kind in _kinds(type(self)).items():
-            value = getattr(self, name)
+        for field in dataclasses.fields(self):
+            name, kind, value = field.name, field.type, getattr(self, field.name)
             if kind is bool and type(value) is not bool:
                 raise InputError(f"{name} must be true or false, not {value!r}")
             if kind in (int, float):
@@ -51,8 +50,3 @@ def check_number(name: str, value: Any) -> None:
     low, high = _BOUNDS.get(name, (0, 100))
     if not (is_number(value) and low <= value <= high):
         raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
-
-
-@functools.cache
-def _kinds(stage: type) -> dict[str, Any]:
-    return {field.name: field.type for field in dataclasses.fields(stage)}
