@@ -26,13 +26,16 @@ _MOST_VOXELS = 1e6  # on the finest level; more would add time and no precision
 # Voxels across the coarse levels, for 2-D and 3-D frames. A slice has far fewer blocks, so it needs more.
 _RIGID_SIDES = {2: (28, 40), 3: (14, 28)}
 _ELASTIC_SIDE = {2: 60, 3: 36}
-_ELASTIC_LEVELS = {2: 6, 3: 4}  # each has a fresh target; a slice's levels cost little
+# A slice's levels cost little, so each step has a fresh target. It has few blocks, and can spare fewer as outliers.
+_ELASTIC_LEVELS = {2: 14, 3: 4}
+_ELASTIC_STEPS = {2: 1, 3: 2}
+_OUTLIER_SHIFTS = {2: (4, 4), 3: (2, 1.5)}  # on the first level and on the last
 _RESTRAINT = 0.05  # keeps a round body from spinning, where a coarse level shows little but its outline
 _USUAL_RANK = 3  # as many as enhancement or relaxation needs; further components are mostly motion
 _FEWEST_TO_BLEND = 5  # frames; a blend of fewer is hardly better than one of them, and is blurred by their motion
 _RIGID_FLOOR, _ELASTIC_FLOOR = 1e-5, 1e-4  # blocks with less variance count as flat
 # From the first elastic level to the last. Finer voxels add precision; finer waves would follow an enhancing edge.
-_SHORTEST_WAVE_VOX, _OUTLIER_SHIFTS = (8, 16), (2, 1.5)
+_SHORTEST_WAVE_VOX = 8, 16
 _CYCLE_SIGMA_FRAMES = 0.5  # the least smoothing that ties the ends of a cycle together
 
 
@@ -92,15 +95,16 @@ class SeriesRules:
         count = _ELASTIC_LEVELS[self._dimensions]
         spacings = np.geomspace(self._spacing_mm(_ELASTIC_SIDE[self._dimensions]), self._finest_mm, count).tolist()
         ranks = np.linspace(1, max(self._most_rank, 1), count).round().astype(int).tolist()
-        waves, outliers = (np.linspace(*ends, count).tolist() for ends in (_SHORTEST_WAVE_VOX, _OUTLIER_SHIFTS))
+        waves = np.linspace(*_SHORTEST_WAVE_VOX, count).tolist()
+        outliers = np.linspace(*_OUTLIER_SHIFTS[self._dimensions], count).tolist()
         stages = self._roughly_rigid()
         for n in range(count):
             level = Elastic(
                 spacings[n],
-                iterations=2,
+                iterations=_ELASTIC_STEPS[self._dimensions],
                 outlier_shifts=outliers[n],
                 floor=_ELASTIC_FLOOR,
-                cubic=n == count - 1,
+                cubic=n == count - 1 and self._dimensions == 3,  # thick slices need it; a noisy slice does worse
                 equalised=False,
                 shortest_wave_vox=waves[n],
             )
