@@ -6,11 +6,11 @@ import pytest
 import rankreg
 import SimpleITK as sitk
 from rankreg.cli import main
-from rankreg.fusion import tiles
 from rankreg.fusion.consensus import refined_together
 from rankreg.fusion.rules import vote
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.transform import translation
+from rankreg.registration.planning.rules import Rules
 from support import array, csv_rows, grid_like, itk_phantom, mean_dice, read_dicom_seg, with_values, write, write_dicom
 
 SHAPE, VOXEL = (20, 28, 28), 6.0
@@ -37,9 +37,9 @@ def score(target=TARGET, atlases=ATLASES, **options):
     return mean_dice(array(TRUTH), rankreg.segment(target, atlases, **options).labels.array)
 
 
-@pytest.mark.parametrize("fusion", ["vote", "local", "mvmm", "learned"])
-def test_each_fusion_beats_single_atlases(fusion):
-    assert score(fusion=fusion) > max(np.mean([score(atlases=[atlas]) for atlas in ATLASES[:3]]) + 0.02, 0.85)
+@pytest.mark.parametrize(("fusion", "bound"), [("mvmm", 0.937), ("vote", 0.945), ("local", 0.948), ("learned", 0.959)])
+def test_each_rule_meets_its_own_bound(fusion, bound):
+    assert score(fusion=fusion) > bound  # single atlases reach 0.91 to 0.93
 
 
 def test_refining_together_brings_a_stray_atlas_back():
@@ -47,7 +47,8 @@ def test_refining_together_brings_a_stray_atlas_back():
     atlases = [Atlas(each.scan, each.labels, each.solution.transform) for each in result.votes]
     shift = rankreg.Transform.linear(result.scan.source, atlases[0].scan.source, translation([2 * VOXEL, VOXEL, 0]))
     atlases[0] = atlases[0]._replace(transform=atlases[0].transform.then(shift))
-    found = refined_together(result.scan, atlases, result.ids, result.votes[0].solution.plan, vote)
+    levels = Rules(result.scan.grid, result.scan.grid, result.scan.noise).towards_consensus(same_contrast=True)
+    found = refined_together(result.scan, atlases, result.ids, levels, vote)
     before, after = (
         mean_dice(array(TRUTH), each.warp(atlases[0].labels).array) for each in (atlases[0].transform, found[0])
     )
@@ -122,15 +123,30 @@ def test_selection_leaves_out_poor_atlases_and_the_target_itself():
     assert len(rankreg.segment(TARGET, [(TARGET, TRUTH), ATLASES[0]]).votes) == 1
 
 
-def test_tiles_give_the_same_labels_with_a_hundred_classes(monkeypatch):
-    blocks = 1 + np.ravel_multi_index(np.indices(SHAPE) // np.array([5, 6, 6])[:, None, None, None], (4, 5, 5))
-    atlases = [(image, with_values(image, blocks.astype(np.uint8))) for image, _ in ATLASES[:2]]
-    whole = rankreg.segment(TARGET, atlases, fusion="vote")
-    monkeypatch.setattr(tiles, "_MOST_VALUES", 1e6)
-    tiled = rankreg.segment(TARGET, atlases, fusion="vote")
-    assert (len(whole.ids), len(whole.tiles)) == (101, 1)
-    assert len(tiled.tiles) > 3
-    assert np.mean(tiled.labels.array != whole.labels.array) < 1e-3
+def test_names_from_a_table_reach_every_output_as_text(tmp_path, folder):
+    table, out = tmp_path / "names.txt", tmp_path / "out"
+    table.write_text('8 1 2 3 1 1 1 "=2+2"\n205 1 2 3 1 1 1 "<b>Côte</b>"\n2035 1 2 3 1 1 1 "insula"\n', "utf-8")
+    options = ["--atlases", str(folder), "--out", str(out), "--also", "nrrd", "--fusion", "vote", "--most-atlases", "2"]
+    assert main(["segment", write(TARGET, tmp_path / "t.nii"), *options, "--label-names", str(table)]) == 0
+    assert [row["name"] for row in csv_rows(out / "volumes.csv")] == ["'=2+2", "<b>Côte</b>", "insula", ""]
+    assert sitk.ReadImage(out / "labels.seg.nrrd").GetMetaData("Segment1_Name") == "<b>Côte</b>"
+    report = (out / "report.html").read_text("utf-8")
+    assert "&lt;b&gt;Côte&lt;/b&gt;" in report
+    assert "no name for label 614454277" in report
+    with pytest.raises(rankreg.InputError, match="names none of the atlases' labels"):
+        rankreg.segment(TARGET, folder, label_names={1: "liver"})
+
+
+def test_an_odd_atlas_changes_no_other_atlass_registration():
+    image, labels = ATLASES[3]
+    odd = with_values(image, 1000 - array(image) + np.random.default_rng(0).normal(0, 200, SHAPE)), labels
+    without, beside = (rankreg.segment(TARGET, atlases) for atlases in (ATLASES[:3], [odd, *ATLASES[:3]]))
+    for alone, together in zip(without.votes, beside.votes[1:], strict=True):
+        assert alone.solution.plan == together.solution.plan
+        assert alone.solution.transform.field.equal(together.solution.transform.field)
+    assert beside.votes[0].solution.plan != beside.votes[1].solution.plan
+    assert beside.fusion == "learned"
+    assert mean_dice(array(TRUTH), beside.labels.array) > mean_dice(array(TRUTH), without.labels.array) - 0.01
 
 
 def test_2d_targets_and_the_same_result_twice():

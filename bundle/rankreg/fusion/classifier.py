@@ -1,7 +1,9 @@
 """A small classifier for the voxels on which the atlases disagree, after the corrective learning of Wang et al. (2011).
 
 Each warped atlas plays the target in turn: from its own intensities and the other atlases' votes, the classifier learns
-its labels. So it learns how boundaries were drawn in this protocol, and where votes go wrong.
+its labels. So it learns how boundaries were drawn in this protocol, and where votes go wrong. It chooses among a voxel's
+few candidates and not among all labels, so one classifier serves the whole image, and what one boundary teaches serves
+the others.
 """
 
 import itertools
@@ -10,88 +12,105 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.adam import adam
 
-from rankreg.fusion.warped_atlases import WarpedAtlases, as_probabilities
+from rankreg.fusion.features import Examples, Features
+from rankreg.fusion.patches import Patches
+from rankreg.ops.voting import NO_LABEL
 
 SEED = 0
-_DISPUTED = 0.985  # the leading label's smoothed share is below this
-_HIDDEN, _BATCH, _RATE = 64, 512, 1e-2
-_STEPS_AN_ATLAS, _FEWEST_STEPS, _MOST_STEPS = 20, 150, 600
-_CONTEXT_SIGMA_VOX, _CONTEXT_VOX = 0.7, 2  # of the intensities around the patch; a wider view only overfits
-_TRAINING_VALUES, _CHUNK = 2e7, 2**15
+_HIDDEN, _BATCH = 64, 512
+_RATE, _WARM_UP_STEPS = 1e-2, 10
+_EXAMPLES_A_STEP = 2000  # there is a step for this many disputed voxels of all atlases, within the limits below
+_FEWEST_STEPS, _MOST_STEPS = 200, 1000
+_PASSES = 3  # over the examples. Describing one costs as much as learning from it several times
+_LEAST_VOTE = 0.03  # added to the votes, so that a candidate which only the neighbours have can still win
+_IMPOSSIBLE = -30.0  # the score of a place with no candidate
 
 
-def classify(atlases: WarpedAtlases, elsewhere: Tensor) -> Tensor:
-    """The classifier's probabilities at the disputed voxels, and `elsewhere` at the others."""
-    total = atlases.shares.sum(0, keepdim=True)
-    votes = as_probabilities(total)
-    voxels = (atlases.smooth(votes, 1).amax(1)[0] < _DISPUTED).logical_and_(total.sum(1)[0] > 0).nonzero()
-    if len(voxels) < 2:
-        return elsewhere
-    generator = torch.Generator().manual_seed(SEED)
-    describe, count = _Features(atlases, voxels), len(atlases.images)
-    each = int(_TRAINING_VALUES / count / describe(atlases.target, votes, voxels[:1]).shape[1])
-    inputs, answers = [], []
-    for image, shares in zip(atlases.images.split(1), atlases.shares.split(1), strict=True):
-        chosen = voxels[torch.randperm(len(voxels), generator=generator)[:each]]
-        inputs.append(describe(image, as_probabilities(total - shares), chosen))
-        answers.append(shares[0][:, *chosen.T].T)  # all zero, and so without effect, where the atlas does not reach
-    steps = int(np.clip(_STEPS_AN_ATLAS * count, _FEWEST_STEPS, _MOST_STEPS))
-    layers = _trained(torch.cat(inputs), torch.cat(answers), steps, generator)
-    result = elsewhere.clone()
-    for chunk in voxels.split(_CHUNK):
-        result[0][:, *chunk.T] = _activations(layers, describe(atlases.target, votes, chunk))[-1].softmax(1).T
-    return result
+def classify(patches: Patches, candidates: Tensor) -> Tensor:
+    """The probabilities of the disputed voxels' candidates."""
+    atlases, generator = patches.atlases, torch.Generator().manual_seed(SEED)  # spares the caller's random state
+    steps = int(np.clip(len(atlases.disputed) * atlases.count / _EXAMPLES_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
+    image_sum = atlases.images.sum(0, keepdim=True)
+    examples, answers = _lessons(patches, image_sum, steps * _BATCH // _PASSES, generator)
+    perceptron = _Perceptron(examples, atlases.classes, generator)
+    _train(perceptron, examples, answers, steps, generator)
+    describe = Features(patches, image_sum)
+    return atlases.in_chunks(lambda voxels, chosen: perceptron(describe(voxels, chosen)).softmax(1), candidates)
 
 
-class _Features:
-    """A voxel's patch of intensities, their wider context, the votes at and around it, and its place."""
-
-    def __init__(self, atlases: WarpedAtlases, disputed: Tensor) -> None:
-        self.atlases, self.disputed = atlases, disputed
-        reach = (range(-1, 2) if fine > 0.5 else [0] for fine in atlases.fineness)  # not across thick slices
-        self.patch = disputed.new_tensor(list(itertools.product(*reach)))
-        self.cross = self.patch[self.patch.abs().sum(1) <= 1]
-        self.last = disputed.new_tensor(atlases.grid.shape) - 1
-        self.strides = disputed.new_tensor([atlases.grid.shape[1] * atlases.grid.shape[2], atlases.grid.shape[2], 1])
-        self.spread, self.centre = torch.std_mean(disputed.float(), 0)
-
-    def __call__(self, image: Tensor, votes: Tensor, voxels: Tensor) -> Tensor:
-        def around(volume: Tensor, offsets: Tensor) -> Tensor:
-            index = ((voxels[:, None] + offsets).clamp_min_(0).clamp_max_(self.last) * self.strides).sum(2)
-            return volume[0].flatten(1).T[index].flatten(1)
-
-        spread, mean = torch.std_mean(image[0, 0][*self.disputed.T])
-        image, votes, smooth = (image - mean) / (spread + 1e-6), 2 * votes - 1, self.atlases.smooth
-        ring = self.patch if len(self.patch) <= 9 else self.cross
-        parts = [around(image, self.patch), around(smooth(image, _CONTEXT_SIGMA_VOX), _CONTEXT_VOX * ring)]
-        parts += [around(votes, 0 * self.cross[:1]), around(smooth(votes, 1), 2 * self.cross)]
-        return torch.cat([*parts, (voxels - self.centre) / (self.spread + 1e-3)], 1)
+def _lessons(patches: Patches, image_sum: Tensor, count: int, generator: torch.Generator) -> tuple[Examples, Tensor]:
+    """About `count` voxels of the atlases, and each candidate's true share of them."""
+    atlases = patches.atlases
+    examples, answers = [], []
+    for index in range(atlases.count):
+        chosen = torch.randint(len(atlases.disputed), (count // atlases.count + 1,), generator=generator).unique()
+        voxels, others = atlases.disputed[chosen], atlases.voters(index)
+        candidates = atlases.candidates(voxels, others)
+        examples.append(Features(patches, image_sum, index)(voxels, candidates))
+        # All zero, and so without effect, where the atlas does not reach.
+        answers.append(atlases.votes(voxels, candidates, atlases.cube[:1], 1 - others)[:, 0])
+    return Examples(*map(torch.cat, zip(*examples, strict=True))), torch.cat(answers)
 
 
-def _activations(layers: list[Tensor], inputs: Tensor) -> list[Tensor]:
-    """The input and each layer's output. A layer's last row is its bias."""
-    values = [inputs]
-    for layer in layers:
-        linear = torch.addmm(layer[-1], values[-1], layer[:-1])
-        values.append(linear if layer is layers[-1] else linear.relu_())
-    return values
+class _Perceptron:
+    """Two hidden layers, whose result corrects the logarithm of the vote. A layer's last row is its bias.
+
+    Each class has two vectors of its own. One tells the first layer who the candidates are; the other reads its score.
+    """
+
+    def __init__(self, like: Examples, classes: int, generator: torch.Generator) -> None:
+        sizes = [like.features.shape[1], _HIDDEN, _HIDDEN, like.candidates.shape[1]]
+        self.layers = [
+            ((2 * torch.rand(inputs + 1, outputs, generator=generator) - 1) * inputs**-0.5).to(like.features)
+            for inputs, outputs in itertools.pairwise(sizes)
+        ]
+        self.class_inputs = like.features.new_zeros(classes, _HIDDEN)
+        self.class_outputs = like.features.new_zeros(classes, _HIDDEN)
+        self.parameters = [each.requires_grad_() for each in (*self.layers, self.class_inputs, self.class_outputs)]
+
+    def __call__(self, examples: Examples) -> Tensor:
+        first, second, last = self.layers
+        classes = examples.candidates.clamp_min(0)
+        votes = examples.votes.new_zeros(len(classes), len(self.class_inputs)).scatter_add_(1, classes, examples.votes)
+        hidden = _affine(first, examples.features).addmm(votes, self.class_inputs).relu()
+        hidden = _affine(second, hidden).relu()
+        correction = _affine(last, hidden) + functional.linear(hidden, self.class_outputs).gather(1, classes)
+        scores = (examples.votes + _LEAST_VOTE).log() + correction
+        return scores.masked_fill(examples.candidates == NO_LABEL, _IMPOSSIBLE)
 
 
-def _trained(inputs: Tensor, answers: Tensor, steps: int, generator: torch.Generator) -> list[Tensor]:
-    """A perceptron with two hidden layers. It draws from `generator`, which spares the caller's random state."""
-    sizes = itertools.pairwise([inputs.shape[1], _HIDDEN, _HIDDEN, answers.shape[1]])
-    layers = [
-        ((2 * torch.rand(a + 1, b, generator=generator) - 1) * a**-0.5).to(inputs).requires_grad_() for a, b in sizes
-    ]
-    means, squares = ([torch.zeros_like(layer) for layer in layers] for _ in range(2))
-    for step, batch in enumerate(torch.randint(len(inputs), (steps, _BATCH), generator=generator).to(inputs.device), 1):
+def _affine(layer: Tensor, inputs: Tensor) -> Tensor:
+    return torch.addmm(layer[-1], inputs, layer[:-1])
+
+
+def _train(
+    perceptron: _Perceptron, examples: Examples, answers: Tensor, steps: int, generator: torch.Generator
+) -> None:
+    """With Adam's function and not its class, whose first use imports torch's compiler: a second, for nothing."""
+    parameters = perceptron.parameters
+    means, squares = [torch.zeros_like(each) for each in parameters], [torch.zeros_like(each) for each in parameters]
+    counters = [each.new_zeros(()) for each in parameters]
+    batches = torch.randint(len(answers), (steps, _BATCH), generator=generator).to(answers.device)
+    for step, batch in enumerate(batches):
         with torch.enable_grad():
-            loss = functional.cross_entropy(_activations(layers, inputs.index_select(0, batch))[-1], answers[batch])
-        rate = _RATE * min(step / 10, 1) * (1 - (step - 1) / steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        # Adam, written out: importing torch.optim's machinery would take longer than all of this training.
-        for layer, slope, mean, square in zip(layers, torch.autograd.grad(loss, layers), means, squares, strict=True):
-            layer.data.addcdiv_(
-                mean.lerp_(slope, 0.1), square.lerp_(slope * slope, 0.01).sqrt().add_(1e-8), value=-rate
-            )
-    return [layer.detach() for layer in layers]
+            scores = perceptron(Examples(*(part.index_select(0, batch) for part in examples)))
+            gradients = torch.autograd.grad(functional.cross_entropy(scores, answers[batch]), parameters)
+        rate = _RATE * min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / steps)
+        adam(
+            parameters,
+            list(gradients),
+            means,
+            squares,
+            [],
+            counters,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.99,
+            lr=rate,
+            weight_decay=0,
+            eps=1e-8,
+            maximize=False,
+        )

@@ -4,13 +4,14 @@ Alone, an atlas spends its freedom on the whole image, and nothing tells it when
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
+import torch
 
-from rankreg.fusion.tiles import fuse
-from rankreg.fusion.warped_atlases import Atlas, WarpedAtlases
+from rankreg.fusion.posterior import fuse
+from rankreg.fusion.rules import Rule
+from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
@@ -38,15 +39,14 @@ def refined_together(
     atlases: Sequence[Atlas],
     ids: np.ndarray,
     levels: Sequence[Deformable],
-    rule: Callable[[WarpedAtlases], Tensor],
+    rule: Rule,
 ) -> list[Transform]:
     """New maps from the target to the atlases, good near the labels only. `rule` finds the consensus."""
     *coarse, fine = levels
     target, colours = target.at(fine.spacing_mm), colours_for(ids)
     atlases = [atlas._replace(labels=coloured(atlas.labels, ids)) for atlas in atlases]
-    shares = target.values.new_zeros(1, len(colours), *target.grid.shape)
-    for tile in fuse(target, atlases, colours, rule):
-        shares[0][:, *tile.box][tile.places] = tile.probabilities.to(shares)
+    consensus = fuse(target, atlases, colours, rule)
+    shares = torch.stack([consensus.probability(colour) for colour in colours.tolist()])[None].to(target.values)
     sigma_vox = filters.rounded(_NEAR_SIGMA_VOX * fine.spacing_mm / target.grid.spacing_mm)
     near = filters.gaussian(target.grid.shape, sigma_vox)(shares[:, 1:].sum(1, keepdim=True)).mul_(_NEAR_GAIN)
     if near.max() < 1:  # structures this small give too little to hold on to

@@ -1,4 +1,4 @@
-"""The rules of fusion. Each gives probabilities (1, class, z, y, x) from the warped atlases."""
+"""The rules of fusion. Each gives the probabilities (voxel, candidate) of the disputed voxels' candidates."""
 
 from collections.abc import Callable
 
@@ -6,45 +6,47 @@ import torch
 from torch import Tensor
 
 from rankreg.fusion.classifier import classify
+from rankreg.fusion.mixture import mvmm
+from rankreg.fusion.patches import Patches
 from rankreg.fusion.warped_atlases import WarpedAtlases, as_probabilities
-from rankreg.losses import MvMMLoss
-from rankreg.losses.appearance import mog
-from rankreg.preprocessing.normalisation import levelled
 
-_PATCH_SIGMA_VOX, _SHADING_SIGMA_VOX, _FLAT, _GOOD_MATCH = 1.0, 3.0, 0.05, 0.01
-_FINISH_SIGMA_VOX = 0.4
-_CLASSIFIER_SHARE = 0.45
-_CONSISTENCY_SIGMA_VOX, _FLOOR, _EM_STEPS = 0.3, 0.05, 3
+Rule = Callable[[WarpedAtlases, Tensor], Tensor]
+
+_FEWEST_TEACHERS = 3  # atlases; with one left out, the others must still be able to disagree
+_CLASSIFIER_SHARE = 0.6  # alone it follows its own noise; the weighted vote errs elsewhere
+_KEPT_SHARE = 0.97  # of its expected volume, below which a structure is being eroded, and not just smoothed
+_MOST_GAIN, _GAIN_STEPS = 2.5, 8  # a label is never raised where it is far behind
 
 
-def vote(atlases: WarpedAtlases) -> Tensor:
+def vote(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
     """Each atlas has one vote, which it shares among the labels about the point."""
-    return as_probabilities(atlases.shares.sum(0, keepdim=True))
+    return as_probabilities(atlases.votes(atlases.disputed, candidates, atlases.cube[:1], atlases.voters())[:, 0])
 
 
-def local(atlases: WarpedAtlases) -> Tensor:
+def local(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
     """Votes weighted by the inverse square of each atlas's patch distance from the target, shading aside."""
-    detail = levelled(torch.cat([atlases.target, atlases.images]), atlases.sigma(_SHADING_SIGMA_VOX), _FLAT)
-    weights = (atlases.smooth((detail[1:] - detail[:1]).square(), _PATCH_SIGMA_VOX) + _GOOD_MATCH) ** -2
-    return atlases.smooth(as_probabilities((weights * atlases.shares).sum(0, keepdim=True)), _FINISH_SIGMA_VOX)
+    return _without_erosion(atlases, candidates, atlases.in_chunks(Patches(atlases).in_place, candidates))
 
 
-def mvmm(atlases: WarpedAtlases) -> Tensor:
-    """Eq. 10. The target has no labels, so its term is a mixture of Gaussians, fitted by EM under the others."""
-    model = MvMMLoss("ncc", atlases.sigma(_CONSISTENCY_SIGMA_VOX), floor=_FLOOR)
-    reached = atlases.shares.sum(1, keepdim=True)
-    consistency, appearance = model.describe(atlases.images, atlases.shares).chunk(2, 1)
-    terms = (consistency * appearance * reached * appearance.shape[1] / 3)[None]  # one floor suits any class count
-    posterior = model.posterior(terms)
-    for _ in range(_EM_STEPS):
-        posterior = model.posterior(torch.cat([terms, mog(atlases.target, posterior)[None]], 1))
-    return as_probabilities(posterior * (reached.amax(0) > 0))
-
-
-def learned(atlases: WarpedAtlases) -> Tensor:
+def learned(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
     """Local weighting, corrected by a classifier that the atlases train for this one target."""
-    weighted = local(atlases)
-    return weighted if len(atlases.images) < 3 else weighted.lerp(classify(atlases, weighted), _CLASSIFIER_SHARE)
+    if atlases.count < _FEWEST_TEACHERS:
+        return local(atlases, candidates)
+    patches = Patches(atlases)
+    weighted = atlases.in_chunks(patches.in_place, candidates)
+    return _without_erosion(atlases, candidates, weighted.lerp(classify(patches, candidates), _CLASSIFIER_SHARE))
 
 
-RULES: dict[str, Callable[[WarpedAtlases], Tensor]] = {"learned": learned, "local": local, "mvmm": mvmm, "vote": vote}
+def _without_erosion(atlases: WarpedAtlases, candidates: Tensor, probabilities: Tensor) -> Tensor:
+    """A thin structure comes second in many voxels and wins few. Its odds are raised until it has most of its volume."""
+    classes, count, undisputed = candidates.clamp_min(0), atlases.classes, atlases.undisputed_voxels
+    expected = undisputed + classes.flatten().bincount(probabilities.flatten(), count)
+    gains = probabilities.new_ones(count)
+    for _ in range(_GAIN_STEPS):
+        winners = classes.gather(1, (probabilities * gains.take(classes)).max(1, keepdim=True).indices)
+        won = undisputed + winners.flatten().bincount(minlength=count)
+        gains = torch.clamp(gains * (_KEPT_SHARE * expected + 1) / (won + 1), 1, _MOST_GAIN)
+    return as_probabilities(probabilities * gains.take(classes))
+
+
+RULES: dict[str, Rule] = {"learned": learned, "local": local, "mvmm": mvmm, "vote": vote}

@@ -4,12 +4,14 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rankreg.errors import InputError
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.folders import Case, case_name, list_cases
+from rankreg.io.lookup_tables import read_label_names
+from rankreg.io.paths import FilePath
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.alignment import plain_score
 from rankreg.workflows.inputs import check_alike, check_labels_lie_on
@@ -79,6 +81,17 @@ def choose_atlases(
         logging.getLogger("rankreg").warning(f"{target.name}: is among the atlases; its own labels are left out")
         images = {index: image for index, image in images.items() if scores[index] > -1}
     return [(sources[i], *dataclasses.replace(sources[i], image=image).read()) for i, image in images.items()]
+
+
+def names_from(table: FilePath | Mapping[int, str], labels: Sequence[int]) -> dict[int, str]:
+    """The names of `labels`, from a user's lookup table or dictionary."""
+    if isinstance(table, Mapping):
+        names, where = {label: str(table[label]) for label in labels if label in table}, "label_names"
+    else:
+        names, where = read_label_names(table, set(labels)), str(table)
+    if not names:
+        raise InputError(f"{where}: names none of the atlases' labels, which run from {labels[0]} to {labels[-1]}")
+    return names
 
 
 def structure_names(maps: Sequence[LabelMap]) -> dict[int, str]:

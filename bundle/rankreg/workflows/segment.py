@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from tqdm import tqdm
 from rankreg.devices import choose_device, full_precision
 from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.consensus import batch_size, refined_together, worth_refining
+from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
-from rankreg.fusion.tiles import fuse
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.image import Image
 from rankreg.io.output import claimed_output
@@ -28,14 +28,15 @@ from rankreg.registration.planning.rules import Rules
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.preparation import BiasCorrection
-from rankreg.workflows.atlases import choose_atlases, list_atlases, structure_names
+from rankreg.workflows.atlases import choose_atlases, list_atlases, names_from, structure_names
 from rankreg.workflows.evaluation import OUTPUTS as SCORES
 from rankreg.workflows.evaluation import Evaluation
 from rankreg.workflows.inputs import Model, notes_on, solver_for
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_extras
 
-MOST_ATLASES = 30
+_FEWEST_ATLASES, _MOST_ATLASES = 30, 100  # the default's limits; beyond 100, time grows and accuracy hardly does
+_ATLAS_VOXELS = 6e7  # of all atlases together, which keeps memory near 2 GB
 _GROUP_SIZE = 4
 _USUAL = Choices(preset="smooth", same_subject=False)
 
@@ -47,6 +48,7 @@ def segment(
     atlases: Any,
     model: Model = None,
     *,
+    label_names: FilePath | Mapping[int, str] | None = None,
     fusion: str | None = None,
     most_atlases: int | None = None,
     group_size: int | None = None,
@@ -59,8 +61,9 @@ def segment(
     Args:
         target: a path, or a nibabel, SimpleITK or MONAI image.
         atlases: a data folder, or a list of (image, labels) pairs.
+        label_names: a lookup table (CSV, FreeSurfer's or ITK-SNAP's), or a dictionary from id to name.
         fusion: "learned", "local", "mvmm" or "vote". The default is "learned", or "vote" across contrasts.
-        most_atlases: how many of the best-fitting atlases are used; 30 by default.
+        most_atlases: how many of the best-fitting atlases are used; by default 100, or down to 30 for large scans.
         group_size: how many atlases a group network sees at once; 4 by default.
         preset: as for `register`, but "smooth" by default: atlases that follow the target less closely fuse better.
         model, refine, device: as for `register`.
@@ -71,13 +74,14 @@ def segment(
     began, device = time.perf_counter(), choose_device(device or "cpu")
     if fusion is not None and fusion not in RULES:
         raise unknown("fusion", fusion, RULES)
-    count, size = count_of("most_atlases", most_atlases, MOST_ATLASES), count_of("group_size", group_size, _GROUP_SIZE)
+    size = count_of("group_size", group_size, _GROUP_SIZE)
     solver, sources = solver_for(model, refine, device, usual=_USUAL, preset=preset), list_atlases(atlases)
     if group_size is not None and model is None:
         raise InputError("group_size is a setting of a model's network, and there is no model")
     image = Image.read(target, "target")
     scan = Scan.of([image], device=device)
-    chosen = choose_atlases(image, scan, sources, count)
+    affordable = int(np.clip(_ATLAS_VOXELS / image.grid.voxels, _FEWEST_ATLASES, _MOST_ATLASES))
+    chosen = choose_atlases(image, scan, sources, count_of("most_atlases", most_atlases, affordable))
     label_maps = [labels for *_, labels in chosen]
     ids, names = functools.reduce(np.union1d, [labels.ids for labels in label_maps]), structure_names(label_maps)
     if len(ids) == 1:
@@ -87,6 +91,12 @@ def segment(
         "atlases": paths_of(part for source, *_ in chosen for part in (source.image, source.labels)),
     }
     notes, votes = notes_on([image], scan), []
+    if label_names is not None:
+        names |= names_from(label_names, ids[1:].tolist())
+        if unnamed := [label for label in ids[1:].tolist() if label not in names]:
+            notes.append(_noted(f"the lookup table has no name for label {', '.join(map(str, unnamed))}"))
+        if not isinstance(label_names, Mapping):
+            inputs["label_names"] = paths_of([label_names])
     if solver.network is None:
         size = batch_size(scan)
     while chosen:  # a few at a time, so that only their normalised values stay in memory
@@ -102,15 +112,19 @@ def segment(
     placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
     if refine and worth_refining(scan, placed):
         placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike, solver.choices.preset)
-    tiles = list(fuse(scan, placed, ids, RULES[fusion]))
+    posterior = fuse(scan, placed, ids, RULES[fusion])
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
-    result = Segmentation(image, scan, votes, tiles, ids, names, fusion, inputs, tuple(notes), seconds)
+    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds)
     if not (outvoted := ", ".join(map(str, result.outvoted))):
         return result
     note = f"{image.name}: the atlases do not agree on a place for label {outvoted}; its volume of 0 is no measurement"
+    return dataclasses.replace(result, notes=(*notes, _noted(note)))
+
+
+def _noted(note: str) -> str:
     logging.getLogger("rankreg").warning(note)
-    return dataclasses.replace(result, notes=(*notes, note))
+    return note
 
 
 def _refined(
@@ -133,6 +147,7 @@ def segment_to_folder(
     """Segment and save, with the folder and the extra outputs checked before the work starts."""
     sources = list_atlases(atlases)
     inputs = [target, *(part for source in sources for part in (source.image, source.labels))]
+    inputs.append(options.get("label_names"))
     check_extras(also, paths_of([target])[0])
     with claimed_output(out, OUTPUTS, overwrite, inputs):
         result = segment(target, sources, **options)
@@ -145,6 +160,8 @@ def leave_one_out(atlases: Any, out: FilePath | None = None, *, overwrite: bool 
     sources = list_atlases(atlases)
     if len(sources) < 2:
         raise InputError("leave-one-out needs two or more atlases")
+    if options.get("label_names") is not None:
+        raise InputError("leave-one-out scores labels by their ids, and has no use for their names")
     if out is not None:
         with claimed_output(out, SCORES, overwrite):
             evaluation = leave_one_out(sources, **options)

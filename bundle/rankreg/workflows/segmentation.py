@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from rankreg.devices import full_precision
 from rankreg.errors import needed, unknown
 from rankreg.fusion.classifier import SEED
-from rankreg.fusion.tiles import Tile
+from rankreg.fusion.posterior import Posterior
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.files import dicom_files
 from rankreg.io.output import staged_output
@@ -46,7 +44,7 @@ class Segmentation:
     target: Image
     scan: Scan = dataclasses.field(repr=False)
     votes: list[Vote] = dataclasses.field(repr=False)
-    tiles: list[Tile] = dataclasses.field(repr=False)
+    posterior: Posterior = dataclasses.field(repr=False)
     ids: np.ndarray
     names: Mapping[int, str]
     fusion: str
@@ -56,42 +54,26 @@ class Segmentation:
 
     @functools.cached_property
     def labels(self) -> LabelMap:
-        classes = self._assembled([tile.places[tile.probabilities.max(0).indices] for tile in self.tiles], torch.int16)
-        return LabelMap(classes, self.ids, self.target.grid, "labels", self.names)
+        return LabelMap(self.scan.on_source(self.posterior.classes), self.ids, self.target.grid, "labels", self.names)
 
     @functools.cached_property
     def uncertainty(self) -> Image:
         """One minus the probability of the chosen label."""
-        doubt = self._assembled([(1 - tile.probabilities.amax(0)).clamp_(0, 1) for tile in self.tiles])
-        return Image(doubt, self.target.grid, "uncertainty")
+        return Image(self.scan.on_source(self.posterior.uncertainty()), self.target.grid, "uncertainty")
 
     def probability(self, label: int) -> Image:
         """The probability of one label, or of the background for 0."""
-        place, outside = self.ids.tolist().index(label), float(label == 0)
-        parts = [tile.probabilities[tile.places == place].sum(0).clamp_(0, 1) - outside for tile in self.tiles]
-        return Image(self._assembled(parts) + outside, self.target.grid, f"probability of {label}")
-
-    def _assembled(self, parts: Sequence[Tensor], dtype: torch.dtype = torch.float32) -> Tensor:
-        whole = torch.zeros(self.scan.grid.shape, dtype=dtype)
-        for tile, part in zip(self.tiles, parts, strict=True):
-            whole[tile.box] = part
-        return self.scan.on_source(whole)
+        probability = self.posterior.probability(self.ids.tolist().index(label))
+        return Image(self.scan.on_source(probability), self.target.grid, f"probability of {label}")
 
     @functools.cached_property
     def volumes(self) -> list[dict[str, Any]]:
-        """For each label: its size, and its confidence, which is the Dice expected from its own probabilities."""
-        voxels, expected, agreed = np.zeros((3, len(self.ids)))
-        for tile in self.tiles:
-            best, chosen = (part.flatten().numpy() for part in tile.probabilities.max(0))
-            places = tile.places.numpy()
-            voxels += np.bincount(places[chosen], minlength=len(voxels))
-            agreed += np.bincount(places[chosen], best, len(voxels))
-            expected[places] += tile.probabilities.sum((1, 2, 3)).numpy()
+        """For each label: its size, and its confidence, which is an estimate of its Dice."""
+        voxels, confidence = self.posterior.voxels, self.posterior.agreement.confidence()
         grid = self.target.grid
         column, unit = (
             ("volume_ml", grid.spacing_mm.prod() / 1000) if grid.ndim == 3 else ("area_mm2", grid.spacing_mm[1:].prod())
         )
-        confidence = 2 * agreed / np.maximum(voxels + expected, 1e-9)
         return [
             {
                 "label": label,
@@ -107,13 +89,14 @@ class Segmentation:
     @property
     def outvoted(self) -> list[int]:
         """The labels that some atlas put on the target, and that won no voxel."""
-        proposed = {int(self.ids[place]) for tile in self.tiles for place in tile.places}
+        proposed = set(self.ids[self.posterior.candidates.unique().numpy()].tolist())
         return [row["label"] for row in self.volumes if row["label"] in proposed and not row["voxels"]]
 
     @property
     def confidence(self) -> float:
-        """The mean over labels. It ranks cases; it is not the Dice that a person's labels would give."""
-        return round(float(np.mean([row["confidence"] for row in self.volumes])), 4)
+        """An estimate of the mean Dice, over the labels that were found."""
+        found = [row["confidence"] for row in self.volumes if row["voxels"]]
+        return round(float(np.mean(found)), 4) if found else 0.0
 
     @functools.cached_property
     def _ranked(self) -> list[tuple[float, Vote]]:

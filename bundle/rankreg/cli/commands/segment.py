@@ -13,6 +13,7 @@ SHARED = (*OUTPUT, "--fusion", "--most-atlases", *SOLVING)
 def arguments(add: AddArgument) -> None:
     add("target", nargs="?", help="the image to label")
     add("--atlases", required=True, **OPTIONS["--atlases"])
+    add("--label-names", metavar="FILE", help="a lookup table: CSV, FreeSurfer's or ITK-SNAP's")
     add("--also", metavar="NAME", action="append", default=[], help="also write probabilities, nrrd or dicom")
     add("--group-size", metavar="N", type=int, help="how many atlases a group network sees at once (default 4)")
     add("--leave-one-out", action="store_true", help="with no target: score each atlas as labelled from the others")

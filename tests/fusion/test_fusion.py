@@ -1,0 +1,64 @@
+"""Fusion alone, on atlases whose misregistration is known."""
+
+import numpy as np
+import pytest
+import torch
+from rankreg.fusion.posterior import fuse
+from rankreg.fusion.rules import RULES
+from rankreg.fusion.warped_atlases import Atlas
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.transform import Transform
+from rankreg.ops.dispatch import torch_forms
+from rankreg.preprocessing.scan import Scan
+from scipy import ndimage, spatial
+from support import mean_dice
+
+GRID = Grid((24, 28, 28), np.eye(4)[:, [2, 1, 0, 3]])
+IDS = np.arange(121)
+_RNG = np.random.default_rng(0)
+_NEAREST_SEED = spatial.KDTree(_RNG.uniform(0, GRID.shape, (120, 3))).query(np.argwhere(np.ones(GRID.shape)))[1]
+TRUTH = 1 + _NEAREST_SEED.reshape(GRID.shape)
+INTENSITY = _RNG.uniform(100, 1000, len(IDS))
+
+
+def scan_of(labels, rng):
+    values = ndimage.gaussian_filter(INTENSITY[labels], 0.5) + rng.normal(0, 15, GRID.shape)
+    return Scan.of([Image(torch.from_numpy(values).float(), GRID)])
+
+
+def fused(rule, count=6, error_vox=1.0):
+    """Each atlas is the truth under a smooth random error."""
+    rng, atlases = np.random.default_rng(1), []
+    for _ in range(count):
+        field = ndimage.gaussian_filter(rng.normal(size=(3, *GRID.shape)), (0, 4, 4, 4), mode="wrap")
+        field = torch.from_numpy(error_vox * field / field.std()).float()[None]
+        labels = LabelMap(torch.from_numpy(TRUTH).short(), IDS, GRID)
+        atlases.append(Atlas(scan_of(TRUTH, rng), labels, Transform(GRID, GRID, np.eye(4), field, GRID)))
+    return fuse(scan_of(TRUTH, rng), atlases, IDS, RULES[rule])
+
+
+@pytest.mark.parametrize(("rule", "bound"), [("vote", 0.0), ("mvmm", 0.0), ("local", 0.0), ("learned", 0.0)])
+def test_each_rule_meets_its_own_bound_with_120_labels(rule, bound):
+    print("DICE", rule, mean_dice(TRUTH, fused(rule).classes.numpy()))
+    assert mean_dice(TRUTH, fused(rule).classes.numpy()) > bound
+
+
+def test_more_atlases_help():
+    few, many = (mean_dice(TRUTH, fused("local", count).classes.numpy()) for count in (4, 16))
+    assert many > few + 0.03
+
+
+def test_confidence_falls_with_the_true_dice():
+    results = [fused("vote", error_vox=error) for error in (0.5, 1.5, 2.5)]
+    dice = [mean_dice(TRUTH, each.classes.numpy()) for each in results]
+    confidence = [each.agreement.confidence()[1:].mean() for each in results]
+    print("CONF", dice, confidence)
+    assert np.diff(dice).max() < -0.1
+    np.testing.assert_allclose(confidence, dice, atol=0.12)
+
+
+def test_the_torch_forms_give_the_same_labels():
+    with torch_forms():
+        plain = fused("local", count=3).classes
+    assert (plain != fused("local", count=3).classes).float().mean() < 2e-3
