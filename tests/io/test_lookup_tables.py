@@ -12,7 +12,8 @@ TABLES = {
     "no header": '"17","Hippocampe, tête"\n53, Area 4,\n',
     "no header, tabs": "17\tHippocampe, tête\n53\tArea 4\n",
     "no header, spaces": "17 Hippocampe, tête\n53   Area 4\n",
-    "freesurfer": "#No. Label Name: R G B A\n\n0 Unknown 0 0 0 0\n17  Hippocampe, tête  220 216 20  0\n53\tArea 4 1 2 3 0 # x\n",
+    "freesurfer": "#No. Label Name: R G B A\n\n0 Unknown 0 0 0 0\n"
+    "17  Hippocampe, tête  220 216 20  0\n53\tArea 4 1 2 3 0 # x\n",
     "itk-snap": '####\n# IDX -R- -G-\n  0 0 0 0  0 0 0 "Clear Label"\n 17 255 0 0  0.5 1 1 "Hippocampe, tête"\n'
     ' 53 0 255 0  1 1 1  "Area 4"\n',
 }

@@ -11,7 +11,19 @@ from rankreg.fusion.rules import vote
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.transform import translation
 from rankreg.registration.planning.rules import Rules
-from support import array, csv_rows, grid_like, itk_phantom, mean_dice, read_dicom_seg, with_values, write, write_dicom
+from support import (
+    SHARED,
+    array,
+    csv_rows,
+    grid_like,
+    itk_phantom,
+    mean_dice,
+    needs_shared,
+    read_dicom_seg,
+    with_values,
+    write,
+    write_dicom,
+)
 
 SHAPE, VOXEL = (20, 28, 28), 6.0
 IDS = np.array([0, 8, 205, 2035, 614454277])
@@ -40,6 +52,19 @@ def score(target=TARGET, atlases=ATLASES, **options):
 @pytest.mark.parametrize(("fusion", "bound"), [("mvmm", 0.937), ("vote", 0.945), ("local", 0.948), ("learned", 0.959)])
 def test_each_rule_meets_its_own_bound(fusion, bound):
     assert score(fusion=fusion) > bound  # single atlases reach 0.91 to 0.93
+
+
+@needs_shared
+def test_real_hippocampi_are_segmented_well_and_their_confidence_is_near_their_dice():
+    def first(split, count):
+        images = sorted((SHARED / "hippocampus" / split / "images").iterdir())[: 2 * count : 2]  # one side of each
+        return [(image, image.parents[1] / "labels" / image.name) for image in images]
+
+    results = [(rankreg.segment(image, first("train", 6)), array(labels)) for image, labels in first("test", 3)]
+    dice = np.mean([mean_dice(truth, result.labels.array) for result, truth in results])
+    print("REAL", dice, [r.confidence for r, _ in results])
+    assert dice > 0.83
+    assert np.mean([result.confidence for result, _ in results]) == pytest.approx(dice, abs=0.05)
 
 
 def test_refining_together_brings_a_stray_atlas_back():

@@ -1,9 +1,9 @@
 """A small classifier for the voxels on which the atlases disagree, after the corrective learning of Wang et al. (2011).
 
 Each warped atlas plays the target in turn: from its own intensities and the other atlases' votes, the classifier learns
-its labels. So it learns how boundaries were drawn in this protocol, and where votes go wrong. It chooses among a voxel's
-few candidates and not among all labels, so one classifier serves the whole image, and what one boundary teaches serves
-the others.
+its labels. So it learns how boundaries were drawn in this protocol, and where votes go wrong. It chooses among a
+voxel's few candidates and not among all labels, so one classifier serves the whole image, and what one boundary teaches
+serves the others.
 """
 
 import itertools

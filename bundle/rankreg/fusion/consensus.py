@@ -54,7 +54,8 @@ def refined_together(
     weight = near.clamp_max_(1) * (1 if target.weight is None else target.weight)
     box = target.grid.box_about((near[0, 0] > _FAR).cpu().numpy(), np.ceil(sigma_vox))
     plain = dataclasses.replace(target, weight=weight).cropped(box)
-    labelled, found = with_labels(plain, shares[:, :, *box]), []
+    labelled = with_labels(plain, shares[:, :, *box])
+    found: list[Transform] = []
     size = batch_size(target)
     for batch in (atlases[first : first + size] for first in range(0, len(atlases), size)):
         scans = [atlas.scan.without_levels().at(fine.spacing_mm) for atlas in batch]

@@ -38,7 +38,7 @@ def learned(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
 
 
 def _without_erosion(atlases: WarpedAtlases, candidates: Tensor, probabilities: Tensor) -> Tensor:
-    """A thin structure comes second in many voxels and wins few. Its odds are raised until it has most of its volume."""
+    """A thin structure comes second in many voxels and wins few. Its odds are raised until it keeps its volume."""
     classes, count, undisputed = candidates.clamp_min(0), atlases.classes, atlases.undisputed_voxels
     expected = undisputed + classes.flatten().bincount(probabilities.flatten(), count)
     gains = probabilities.new_ones(count)
