@@ -22,7 +22,7 @@ import SimpleITK as sitk
 import torch
 from monai import metrics
 from rankreg.fusion.rules import RULES
-from rankreg.fusion.tiles import fuse
+from rankreg.fusion.posterior import fuse
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.metrics.structures import score_structures

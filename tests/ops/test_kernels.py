@@ -112,7 +112,7 @@ def test_block_matching(shape, side):
     def parts(fixed, warped):
         blocks = match_blocks(fixed, warped, side, 1e-2)
         parts = torch.cat([blocks.correlation[:, None], blocks.slope, blocks.curvature.flatten(1, 2)], 1)
-        return parts * (blocks.count[:, None] > 1)  # a block of one voxel has no variance to divide by
+        return parts * (blocks.voxels[:, None] > 1)  # a block of one voxel has no variance to divide by
 
     fixed, warped = torch.rand(1, 1, *shape), torch.rand(2, 2, *shape)
     warped[:, 0] += 3 * fixed[0] * torch.tensor([1.0, -1.0]).view(2, 1, 1, 1)

@@ -24,7 +24,7 @@ class Blocks(NamedTuple):
     """Each is (batch, ..., block z, block y, block x). Shifts are in voxels."""
 
     correlation: Tensor
-    count: Tensor  # the sum of the weights of the block's voxels
+    voxels: Tensor  # the sum of the weights of the block's voxels
     slope: Tensor  # 3
     curvature: Tensor  # 3 × 3
 

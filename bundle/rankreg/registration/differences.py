@@ -74,7 +74,7 @@ class _Blob:
         edge = self.with_edge & ~self.inside & self.counts
         bright = np.count_nonzero(np.minimum(self.own, self.other)[edge] > level)
         dark = np.count_nonzero(np.maximum(self.own, self.other)[edge] < level)
-        return min(bright, dark) > constants.COUNTERPART * np.count_nonzero(edge)
+        return bool(min(bright, dark) > constants.COUNTERPART * np.count_nonzero(edge))
 
     def stands_alone(self, margin: float) -> bool:
         """Whether its surroundings match. If they do not, the whole region is out of place."""

@@ -87,7 +87,7 @@ class BlockMatcher:
     def _shifts(self, fixed: Tensor, warped: Tensor) -> BlockShifts:
         blocks = match_blocks(fixed, warped, self.side, self.level.floor)
         agreement = blocks.correlation.clamp_min(0) if self.level.same_contrast else blocks.correlation.abs()
-        weight = blocks.count * agreement / (1 - constants.BLOCK_SHARPNESS * agreement.square())
+        weight = blocks.voxels * agreement / (1 - constants.BLOCK_SHARPNESS * agreement.square())
         texture = blocks.curvature.diagonal(0, 1, 2).sum(-1) + _TINY
         pull = blocks.slope.square().sum(1).sqrt()  # the block's shift, times its texture
         usual_shift = _total(weight * pull) / (_total(weight * texture) + _TINY)

@@ -25,7 +25,8 @@ def from_format_1(plan: Mapping[str, Any]) -> dict[str, Any]:
     is_deformable = plan["transform"] == "deformable"
     if not (levels := deformable if is_deformable else linear):
         raise InputError(f"a plan for a {plan['transform']} transform needs a level of that stage")
-    if not is_number(first_mm := [*linear, *levels][0].get("spacing_mm")):
+    first_mm: Any = [*linear, *levels][0].get("spacing_mm")
+    if not is_number(first_mm):
         raise InputError("a level needs spacing_mm, as a number")
     selection = {"stage": "selection", "spacing_mm": first_mm / 2, "same_contrast": plan["same_contrast"]}
 

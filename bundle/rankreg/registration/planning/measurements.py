@@ -67,7 +67,7 @@ class Agreement:
             warped[:, 1:] *= pair.transform.resample(moving.weight, moving.grid, fixed.grid)[:, :1]
         side = constants.BLOCK_SIDE_VOX
         blocks = match_blocks(fixed.equalised.values[:, :1], warped, side, constants.BLOCK_FLOOR)
-        self.correlation, count = blocks.correlation.flatten().cpu(), blocks.count.flatten().cpu()
+        self.correlation, count = blocks.correlation.flatten().cpu(), blocks.voxels.flatten().cpu()
         self.mean = float((count * self.correlation.square()).sum() / (count.sum() + _TINY))  # of r²
         # The body's outline runs the same way in every contrast, and says nothing about what lies within.
         self.interior = count > constants.INTERIOR_SHARE * count.max()
