@@ -21,8 +21,8 @@ import rankreg
 import SimpleITK as sitk
 import torch
 from monai import metrics
-from rankreg.fusion.rules import RULES
 from rankreg.fusion.posterior import fuse
+from rankreg.fusion.rules import RULES
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.metrics.structures import score_structures
@@ -136,7 +136,7 @@ def features(shape, spacing):
         run_bundle("training", "train", dataset_dir="atlases", output_dir="run", steps=2, validations=1)
 
     def fused(rule):
-        return lambda: list(fuse(result.scans[0], atlases, maps[1].ids, RULES[rule]))
+        return lambda: fuse(result.scans[0], atlases, maps[1].ids, RULES[rule])
 
     def itk_vote():
         sitk.LabelVoting([sitk.Resample(others[0][1], fixed, warp, sitk.sitkLabelLinear) for _ in atlases])

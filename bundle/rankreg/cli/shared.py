@@ -24,7 +24,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "learned (the default), local, mvmm or vote (the default across contrasts)",
     },
-    "--most-atlases": {"metavar": "N", "type": int, "help": "use the N best (default 100, or down to 30 for large scans)"},
+    "--most-atlases": {
+        "metavar": "N",
+        "type": int,
+        "help": "use the N best (default 100, or down to 30 for large scans)",
+    },
     "--coordinates": {"metavar": "SYSTEM", "help": "what a table's x, y and z mean: RAS (the default) or LPS"},
 }
 OUTPUT = ("--out", "--overwrite")

@@ -78,6 +78,7 @@ def register(
         >>> result.transform.save("field.nii.gz")  # doctest: +SKIP
     """
     began, device = time.perf_counter(), choose_device(device or "cpu")
+    plan = None if plan is None else Plan.read(plan)  # a bad one is refused before the images are read
     fixed_images, moving_images = _channels(fixed, "fixed"), _channels(moving, "moving")
     if len(fixed_images) != len(moving_images) or not fixed_images:
         counts = f"{len(fixed_images)} fixed and {len(moving_images)} moving"
