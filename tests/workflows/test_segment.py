@@ -62,7 +62,6 @@ def test_real_hippocampi_are_segmented_well_and_their_confidence_is_near_their_d
 
     results = [(rankreg.segment(image, first("train", 6)), array(labels)) for image, labels in first("test", 3)]
     dice = np.mean([mean_dice(truth, result.labels.array) for result, truth in results])
-    print("REAL", dice, [r.confidence for r, _ in results])
     assert dice > 0.83
     assert np.mean([result.confidence for result, _ in results]) == pytest.approx(dice, abs=0.05)
 
