@@ -5,6 +5,7 @@ import pytest
 import rankreg
 import SimpleITK as sitk
 from heads import motion
+from scipy import ndimage
 from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared
 
 pytestmark = needs_shared
@@ -38,6 +39,14 @@ def test_a_clinical_t1_meets_its_flair(tmp_path):
     result = rankreg.register(flair, sitk.Resample(t1, moved, sitk.sitkBSpline, useNearestNeighborExtrapolator=True))
     assert error_mm(as_itk(result.transform, tmp_path), moved.GetInverse(), flair > float(array(flair).mean())) < 0.6
     assert result.doubts == []
+
+
+def test_a_whole_head_fills_a_stripped_template_and_no_more():
+    template, (head, labels) = SHARED / "mni152/T1_brain.nii.gz", scan_and_labels("brain", 1)
+    result = rankreg.register(template, head, preset="fast")
+    found = ndimage.binary_closing(result.warp(rankreg.LabelMap.read(labels)).array > 0, iterations=4)
+    truth = array(template) > 0
+    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.95
 
 
 def test_lung_landmarks_meet():

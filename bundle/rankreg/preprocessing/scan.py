@@ -90,10 +90,10 @@ class Scan:
         return dataclasses.replace(self, values=torch.cat([first, self.values[:, 1:]], 1), zero=None)
 
     @functools.cached_property
-    def without_blank(self) -> "Scan":
-        """The scan with any blank part left out; this very scan if it has none."""
+    def blank(self) -> Tensor | None:
+        """1 where tissue was overwritten with one value, as by skull stripping; None if none was."""
         blank = blank_of(self.values[:, :1])
-        return self if blank is None else self.leaving_out(blank.float())
+        return None if blank is None else blank.float()
 
     def leaving_out(self, shares: Tensor) -> "Scan":
         return dataclasses.replace(self, weight=1 - shares if self.weight is None else self.weight * (1 - shares))

@@ -17,7 +17,7 @@ from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Linear, LinearDescent
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
-from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, Crop, Swap
+from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, BlankRim, Crop, Swap
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template
 from rankreg.registration.stages.unfolding import Unfolding
@@ -28,6 +28,7 @@ STAGES: dict[str, type[Stage]] = {
     "blank_mask": BlankMask,
     "bias_correction": BiasCorrection,
     "initialization": Initialization,
+    "blank_rim": BlankRim,
     "crop": Crop,
     "swap": Swap,
     "selection": Selection,

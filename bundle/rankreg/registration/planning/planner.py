@@ -11,7 +11,7 @@ from rankreg.registration.planning.rules import Metrics, Rules
 from rankreg.registration.planning.trials import Choices, Trial, Trials
 from rankreg.registration.stages.linear import Kind
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
-from rankreg.registration.stages.preparation import Crop, Swap
+from rankreg.registration.stages.preparation import BlankRim, Crop, Swap
 from rankreg.registration.stages.unfolding import Unfolding
 
 
@@ -117,6 +117,9 @@ class Planner:
                 # The field has squeezed that tissue. So it is smoothed there, and the levels run again without it.
                 done, levels_done = cleared.then([Inpainting()]), 1
                 self.trials.note(missing_tissue=True)
+        if self.measured.blank and not self.measured.same_subject:  # between two people, a blank is a stripped skull
+            # At coarse levels its edge would be taken for the scalp's.
+            done = done.then([BlankRim(round(constants.SKULL_RIM * rules.coarse_spacing_mm, 6))])
         done = done.then(levels[levels_done:-1])
         if done.group.fixed.weight is not None or done.group.moving.weight is not None:
             done = done.then([Inpainting()])

@@ -69,7 +69,7 @@ class Trials:
         """A blank part is left out at first, and stays out if the other scan then shows tissue there."""
         start = Pipeline(self.pair)
         search = [Initialization(turns="quick" if self.rules.is_small else "thorough")] if self.search else []
-        blanks = [scan.without_blank is not scan for scan in (self.pair.fixed, self.pair.moving)]
+        blanks = [scan.blank is not None for scan in (self.pair.fixed, self.pair.moving)]
         if not any(blanks):
             return start.then(search)
         masked = start.then([BlankMask(*blanks), *search])

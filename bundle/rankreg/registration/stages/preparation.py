@@ -4,8 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from rankreg.ops import filters
+from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.stages.stage import Stage
+
+_ONE_SIGMA = 0.16  # a blurred edge has this value one standard deviation away
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,14 +22,35 @@ class BiasCorrection(Stage):
 
 @dataclasses.dataclass(frozen=True)
 class BlankMask(Stage):
-    """Leaves out a scan's blank part, as of a stripped skull or beyond a cone beam. Its edge is no anatomy."""
+    """Leaves out a scan's blank part, as of a stripped skull or beyond a cone beam."""
 
     fixed: bool = False
     moving: bool = False
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        fixed = group.fixed.without_blank if self.fixed else group.fixed
-        return group.with_scans(fixed, group.moving.without_blank if self.moving else group.moving)
+        fixed = _without_blank(group.fixed) if self.fixed else group.fixed
+        return group.with_scans(fixed, _without_blank(group.moving) if self.moving else group.moving)
+
+
+def _without_blank(scan: Scan) -> Scan:
+    return scan if scan.blank is None else scan.leaving_out(scan.blank)
+
+
+@dataclasses.dataclass(frozen=True)
+class BlankRim(Stage):
+    """Lets the edge of a masked blank count again, in place of the dark skull. Or the other brain spills over it."""
+
+    width_mm: float
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        return group.with_scans(self._with_rim(group.fixed), self._with_rim(group.moving))
+
+    def _with_rim(self, scan: Scan) -> Scan:
+        if scan.weight is None or scan.blank is None:
+            return scan
+        blur = filters.gaussian(scan.grid.shape, filters.rounded(self.width_mm / scan.grid.spacing_mm))
+        rim = scan.blank * (blur(scan.weight) > _ONE_SIGMA)
+        return dataclasses.replace(scan, weight=scan.weight.maximum(rim))
 
 
 @dataclasses.dataclass(frozen=True)

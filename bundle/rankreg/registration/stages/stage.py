@@ -10,6 +10,10 @@ from rankreg.registration.group import ScanGroup
 MOST_ITERATIONS = 10_000
 _BOUNDS = {  # of numbers, by name; any other lies between 0 and 100
     "spacing_mm": (1e-9, 1e9),
+    "width_mm": (0, 1e9),
+    "stiffness": (0, 1e9),
+    "shortest_wave_vox": (4, 1000),
+    "outlier_shifts": (0.01, 1000),
     "iterations": (0, MOST_ITERATIONS),
     "keep": (1, 1000),
     "step_vox": (0, 2),
