@@ -180,7 +180,7 @@ ALIKE_STRAIN = {3: 0.38, 2: 0.68}  # by dimensions. Brains stay below it, and he
 # Missing tissue
 HIDDEN_TISSUE = 0.05  # of the other scan's body, before a blank counts as a mask
 HIDDEN_BESIDE_BLANK = 0.3  # the same if both have a blank: two stripped scans always differ a little
-SKULL_RIM = 0.22  # of the search's voxels: about the fluid and bone between a brain and its scalp
+SKULL_RIM = 0.16  # of the search's voxels: about the fluid and bone between a brain and its scalp
 PLAIN_DIFFERENCE = 0.15  # of the intensity range
 COUNTERPART = 0.03  # of a blob's edge
 MISMATCHED = 0.1  # of a blob's surroundings

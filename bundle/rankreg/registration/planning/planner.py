@@ -118,8 +118,11 @@ class Planner:
                 done, levels_done = cleared.then([Inpainting()]), 1
                 self.trials.note(missing_tissue=True)
         if self.measured.blank and not self.measured.same_subject:  # between two people, a blank is a stripped skull
-            # At coarse levels its edge would be taken for the scalp's.
             done = done.then([BlankRim(round(constants.SKULL_RIM * rules.coarse_spacing_mm, 6))])
+            # At coarse levels the rim is taken for the scalp's edge. A fixed one cannot be drawn out to it, so it
+            # may begin a level sooner.
+            if self.measured.blank == ("fixed",):
+                levels_done = max(levels_done - 1, 2)
         done = done.then(levels[levels_done:-1])
         if done.group.fixed.weight is not None or done.group.moving.weight is not None:
             done = done.then([Inpainting()])
