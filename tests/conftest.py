@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rankreg.workflows import case, workers
+from rankreg.workflows.cohort import case, workers
 
 
 @pytest.fixture

@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from rankreg.geometry.transform import Transform as Transform
     from rankreg.io.points import Points as Points
     from rankreg.registration.plan import Plan as Plan
-    from rankreg.workflows.apply import apply as apply
-    from rankreg.workflows.apply import compose as compose
-    from rankreg.workflows.cohort import run_cohort as run_cohort
-    from rankreg.workflows.evaluate import evaluate as evaluate
+    from rankreg.workflows.apply.run import apply as apply
+    from rankreg.workflows.apply.run import compose as compose
+    from rankreg.workflows.cohort.run import run_cohort as run_cohort
+    from rankreg.workflows.evaluate.run import evaluate as evaluate
     from rankreg.workflows.group import register_group as register_group
-    from rankreg.workflows.motion import correct_motion as correct_motion
-    from rankreg.workflows.register import Registration as Registration
-    from rankreg.workflows.register import register as register
-    from rankreg.workflows.segment import leave_one_out as leave_one_out
-    from rankreg.workflows.segment import segment as segment
+    from rankreg.workflows.motion.run import correct_motion as correct_motion
+    from rankreg.workflows.register.run import Registration as Registration
+    from rankreg.workflows.register.run import register as register
+    from rankreg.workflows.segment.run import leave_one_out as leave_one_out
+    from rankreg.workflows.segment.run import segment as segment
 
 __version__ = "0.4.0"
 _MODULES = {
@@ -36,16 +36,16 @@ _MODULES = {
     "Transform": "geometry.transform",
     "Points": "io.points",
     "Plan": "registration.plan",
-    "apply": "workflows.apply",
-    "compose": "workflows.apply",
-    "run_cohort": "workflows.cohort",
-    "evaluate": "workflows.evaluate",
+    "apply": "workflows.apply.run",
+    "compose": "workflows.apply.run",
+    "run_cohort": "workflows.cohort.run",
+    "evaluate": "workflows.evaluate.run",
     "register_group": "workflows.group",
-    "correct_motion": "workflows.motion",
-    "Registration": "workflows.register",
-    "register": "workflows.register",
-    "leave_one_out": "workflows.segment",
-    "segment": "workflows.segment",
+    "correct_motion": "workflows.motion.run",
+    "Registration": "workflows.register.run",
+    "register": "workflows.register.run",
+    "leave_one_out": "workflows.segment.run",
+    "segment": "workflows.segment.run",
 }
 __all__ = ["InputError", *_MODULES]
 

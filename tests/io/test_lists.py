@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 from rankreg import InputError, Plan, Points
-from rankreg.workflows.case_list import read_cases
+from rankreg.workflows.cohort.case_list import read_cases
 
 CASES = "id,fixed,moving\n007,a b/é.nii,m#1.nii\n1_2,f.nii,m.nii\n"
 POINTS = "label,x,y,z\nnasion,1.5,-2,30\nb,4,5,6.25\n"

@@ -14,7 +14,7 @@ import pytest
 import stopping
 from rankreg.io.manifest import MANIFEST
 from rankreg.io.output import held, staged_file, staged_output
-from rankreg.workflows import result
+from rankreg.workflows.register import result
 from stopping import COMMANDS, add_own_files, before_each_operation, copy_of, leftovers, results_in, run, visible
 from support import array
 
@@ -193,10 +193,10 @@ def test_a_full_disk_and_ctrl_c_end_in_one_line():
     lines = [f"apply shift.tfm 1.nii --reference 0.nii --out out/a{end}" for end in (".nii.gz", ".nrrd", ".mha")]
     lines += [f"apply shift.tfm --compose --out out/a{end}" for end in (".tfm", ".mat")]
     script = (
-        "import os, resource, sys; from rankreg import cli; from rankreg.workflows import apply_files\n"
+        "import os, resource, sys; from rankreg import cli; from rankreg.workflows.apply import files\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"
         f"for line in {lines}: assert cli.main(line.split()) == 2, line\n"
-        f"apply_files.apply = lambda *_, **__: os.kill(os.getpid(), {signal.SIGINT.value})\n"
+        f"files.apply = lambda *_, **__: os.kill(os.getpid(), {signal.SIGINT.value})\n"
         f"sys.argv[1:] = {lines[0].split()}; cli.run()"
     )
     done = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)

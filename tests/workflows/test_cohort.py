@@ -15,7 +15,7 @@ import pytest
 import rankreg
 import SimpleITK as sitk
 from rankreg.cli import main
-from rankreg.workflows import workers
+from rankreg.workflows.cohort import workers
 from support import array, csv_rows, grid_like, itk_phantom, make_folder, write
 
 PAIRS = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2), (1, 3)]

@@ -20,9 +20,9 @@ from monai.deploy.operators.dicom_series_selector_operator import DICOMSeriesSel
 from rankreg.errors import InputError
 from rankreg.io.dicom.derived import write_series
 from rankreg.io.output import staged_output
-from rankreg.workflows.register import register
-from rankreg.workflows.result import OUTPUTS
-from rankreg.workflows.segment import segment
+from rankreg.workflows.register.result import OUTPUTS
+from rankreg.workflows.register.run import register
+from rankreg.workflows.segment.run import segment
 
 _log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from rankreg.errors import InputError
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.integrations.label_store import SegmentationStore
 from rankreg.io.digest import stamp
-from rankreg.workflows.register import register
-from rankreg.workflows.segment import segment
+from rankreg.workflows.register.run import register
+from rankreg.workflows.segment.run import segment
 
 _EXTENSIONS = (".nii.gz", ".nii", ".nrrd")
 _LABEL_TYPES = ("uint8", "uint16")

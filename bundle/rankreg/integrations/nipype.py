@@ -19,11 +19,11 @@ from nipype.interfaces.base import (
 
 from rankreg.errors import InputError
 from rankreg.io.folders import case_name
-from rankreg.workflows.apply_files import apply_to_file
+from rankreg.workflows.apply.files import apply_to_file
+from rankreg.workflows.apply.per_frame import frame_files
 from rankreg.workflows.exchange import FORMS
-from rankreg.workflows.motion import motion_to_folder
-from rankreg.workflows.per_frame import frame_files
-from rankreg.workflows.register import register_to_folder
+from rankreg.workflows.motion.run import motion_to_folder
+from rankreg.workflows.register.run import register_to_folder
 
 _INTERPOLATIONS: dict[str, dict[str, Any]] = {
     "Linear": {"interpolation": "linear"},

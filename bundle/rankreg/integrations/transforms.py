@@ -13,7 +13,7 @@ from monai.utils import convert_to_dst_type, ensure_tuple
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.preprocessing.normalisation import normalised
 from rankreg.training.transforms import Noise
-from rankreg.workflows.register import register
+from rankreg.workflows.register.run import register
 
 
 class Registerd(MapTransform):

@@ -19,8 +19,8 @@ from rankreg.preprocessing.scan import Scan
 from rankreg.studies.figures import lines_figure, pictures_figure
 from rankreg.studies.tables import baseline_table
 from rankreg.studies.trials import Scores, Trial, Trials, check_folders
-from rankreg.workflows.atlases import list_atlases
-from rankreg.workflows.segment import segment
+from rankreg.workflows.segment.atlases import list_atlases
+from rankreg.workflows.segment.run import segment
 
 _BASELINE, _PROPOSED = "WeaklyReg", "NCC"
 _LOSSES = {

@@ -21,7 +21,7 @@ from rankreg.networks import RegistrationNet
 from rankreg.training import distributed
 from rankreg.training.options import flag
 from rankreg.training.replay import Replay
-from rankreg.workflows.register import Registration, register
+from rankreg.workflows.register.run import Registration, register
 
 _DISTANCES = ("hausdorff_mm", "hd95_mm", "mean_surface_mm")
 _GRADIENT_LIMIT = 2.0  # times the recent mean norm

@@ -11,7 +11,7 @@ from rankreg.geometry.transform import Transform
 from rankreg.io.files import dicom_files, write_volume
 from rankreg.io.matrices import write_matrix
 from rankreg.io.paths import PICTURE_SUFFIXES, FilePath, has_suffix
-from rankreg.workflows.apply import apply
+from rankreg.workflows.apply.run import apply
 
 FORMS = {
     "ants": ("0GenericAffine.mat", "1Warp.nii.gz", "1InverseWarp.nii.gz", "Composite.h5", "InverseComposite.h5"),

@@ -30,7 +30,7 @@ def arguments(add: AddArgument) -> None:
 def run(source: str | None, out: str, compose: bool, **options: Any) -> None:
     if compose == (source is not None):
         raise InputError("give either an input, or --compose to write the transform itself")
-    from rankreg.workflows.apply_files import apply_to_file, compose_to_file
+    from rankreg.workflows.apply.files import apply_to_file, compose_to_file
 
     if source is None:
         compose_to_file(out=out, **options)

@@ -19,7 +19,7 @@ def arguments(add: AddArgument) -> None:
 
 
 def run(out: str, **options: Any) -> int:
-    from rankreg.workflows.cohort import run_cohort
+    from rankreg.workflows.cohort.run import run_cohort
 
     statuses = [row["status"] for row in run_cohort(out=out, **options)]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("ok", "doubtful", "failed"))

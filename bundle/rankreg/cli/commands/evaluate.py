@@ -18,8 +18,8 @@ def arguments(add: AddArgument) -> None:
 
 def run(truth: str | None, results: list[str], out: str | None, overwrite: bool, **options: Any) -> None:
     from rankreg.io.output import claimed_output
-    from rankreg.workflows.evaluate import evaluate
-    from rankreg.workflows.evaluation import OUTPUTS
+    from rankreg.workflows.evaluate.result import OUTPUTS
+    from rankreg.workflows.evaluate.run import evaluate
 
     if out is None:
         print(evaluate(truth, *results, **options))

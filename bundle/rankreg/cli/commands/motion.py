@@ -33,7 +33,7 @@ def _frame_or_file(word: str) -> int | str:
 
 
 def run(series: list[str], out: str, **options: Any) -> None:
-    from rankreg.workflows.motion import motion_to_folder
+    from rankreg.workflows.motion.run import motion_to_folder
 
     result = motion_to_folder(series, out, **options)
     finish(f"Corrected {len(result.transforms)} frames in {result.seconds:.2f} s.", out, result.doubts)

@@ -23,7 +23,7 @@ def arguments(add: AddArgument) -> None:
 
 
 def run(fixed: str, moving: str, channel: list[list[str]], out: str, **options: Any) -> None:
-    from rankreg.workflows.register import register_to_folder
+    from rankreg.workflows.register.run import register_to_folder
 
     fixed_channels, moving_channels = zip((fixed, moving), *channel, strict=True)
     result = register_to_folder(fixed_channels, moving_channels, out, **options)

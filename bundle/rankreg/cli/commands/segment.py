@@ -20,7 +20,7 @@ def arguments(add: AddArgument) -> None:
 
 
 def run(target: str | None, out: str, leave_one_out: bool, also: list[str], **options: Any) -> None:
-    from rankreg.workflows import segment as workflow
+    from rankreg.workflows.segment import run as workflow
 
     if leave_one_out == (target is not None):
         raise InputError("give either a target or --leave-one-out")

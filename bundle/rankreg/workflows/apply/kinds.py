@@ -13,7 +13,7 @@ from rankreg.io.files import names_dicom
 from rankreg.io.label_values import looks_like_labels
 from rankreg.io.paths import PICTURE_SUFFIXES, has_suffix, name_of
 from rankreg.io.volume import Volume, tensors_refused
-from rankreg.workflows.resample import Resampling
+from rankreg.workflows.apply.resample import Resampling
 
 _log = logging.getLogger("rankreg")
 

@@ -15,7 +15,7 @@ from rankreg.io.paths import FilePath, is_path, name_of, path_of
 from rankreg.io.points import Points
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.metrics.structures import Score, score_structures
-from rankreg.workflows.evaluation import Evaluation
+from rankreg.workflows.evaluate.result import Evaluation
 from rankreg.workflows.inputs import check_axes_suit
 
 

@@ -17,15 +17,17 @@ from rankreg.io.manifest import add_to_manifest, read_manifest
 from rankreg.io.output import staged_output
 from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.registration.plan import Plan
-from rankreg.workflows import corrected, result, segmentation
-from rankreg.workflows.case_list import ListedCase, check_complete
-from rankreg.workflows.evaluation import MEASURES
-from rankreg.workflows.motion import motion_to_folder
-from rankreg.workflows.register import register_to_folder
-from rankreg.workflows.segment import segment_to_folder
+from rankreg.workflows.cohort.case_list import ListedCase, check_complete
+from rankreg.workflows.evaluate.result import MEASURES
+from rankreg.workflows.motion.result import OUTPUTS as OF_MOTION
+from rankreg.workflows.motion.run import motion_to_folder
+from rankreg.workflows.register.result import OUTPUTS as OF_REGISTER
+from rankreg.workflows.register.run import register_to_folder
+from rankreg.workflows.segment.result import OUTPUTS as OF_SEGMENT
+from rankreg.workflows.segment.run import segment_to_folder
 
 _RECORD = "case.json"
-_OUTPUTS = (_RECORD, *corrected.OUTPUTS, *segmentation.OUTPUTS, *result.OUTPUTS)
+_OUTPUTS = (_RECORD, *OF_MOTION, *OF_SEGMENT, *OF_REGISTER)
 _WORK: dict[str, Any] = {"register": register_to_folder, "segment": segment_to_folder, "motion": motion_to_folder}
 _OF_A_SERIES = (
     *("frames", "mean_framewise_displacement_mm", "max_framewise_displacement_mm"),

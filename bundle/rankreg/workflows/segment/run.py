@@ -28,12 +28,12 @@ from rankreg.registration.planning.rules import Rules
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.preparation import BiasCorrection
-from rankreg.workflows.atlases import choose_atlases, list_atlases, names_from, structure_names
-from rankreg.workflows.evaluation import OUTPUTS as SCORES
-from rankreg.workflows.evaluation import Evaluation
+from rankreg.workflows.evaluate.result import OUTPUTS as SCORES
+from rankreg.workflows.evaluate.result import Evaluation
 from rankreg.workflows.inputs import Model, notes_on, solver_for
 from rankreg.workflows.record import model_input, paths_of
-from rankreg.workflows.segmentation import OUTPUTS, Segmentation, Vote, check_extras
+from rankreg.workflows.segment.atlases import choose_atlases, list_atlases, names_from, structure_names
+from rankreg.workflows.segment.result import OUTPUTS, Segmentation, Vote, check_extras
 
 _FEWEST_ATLASES, _MOST_ATLASES = 30, 100  # the default's limits; beyond 100, time grows and accuracy hardly does
 _ATLAS_VOXELS = 6e7  # of all atlases together, which keeps memory near 2 GB

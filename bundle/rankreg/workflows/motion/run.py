@@ -21,8 +21,8 @@ from rankreg.io.paths import FilePath
 from rankreg.io.volume import MAX_VOXELS
 from rankreg.registration.planning.series_rules import SeriesChoices
 from rankreg.registration.series import solve_series
-from rankreg.workflows.corrected import OUTPUTS, CorrectedSeries
 from rankreg.workflows.inputs import check_alike, check_labels_lie_on
+from rankreg.workflows.motion.result import OUTPUTS, CorrectedSeries
 from rankreg.workflows.record import paths_of
 
 _WORDS = {"transform": ("rigid", "deformable"), "deformation": ("smooth", "free"), "interpolation": INTERPOLATIONS}

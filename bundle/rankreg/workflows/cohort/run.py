@@ -26,15 +26,15 @@ from rankreg.io.paths import FilePath, path_of
 from rankreg.io.tables import write_table
 from rankreg.networks.checkpoint import model_file
 from rankreg.report.page import link, page, table
-from rankreg.workflows.atlases import list_atlases
-from rankreg.workflows.bids import derivative_names, read_bids, write_derivatives
-from rankreg.workflows.case import finished, run_case
-from rankreg.workflows.case_list import ListedCase, read_cases
+from rankreg.workflows.cohort.bids import derivative_names, read_bids, write_derivatives
+from rankreg.workflows.cohort.case import finished, run_case
+from rankreg.workflows.cohort.case_list import ListedCase, read_cases
+from rankreg.workflows.cohort.workers import run_jobs
 from rankreg.workflows.inputs import solver_for
-from rankreg.workflows.motion import check_options, correct_motion
-from rankreg.workflows.register import register
-from rankreg.workflows.segment import segment
-from rankreg.workflows.workers import run_jobs
+from rankreg.workflows.motion.run import check_options, correct_motion
+from rankreg.workflows.register.run import register
+from rankreg.workflows.segment.atlases import list_atlases
+from rankreg.workflows.segment.run import segment
 
 _MARKER = "cohort.json"
 _SUMMARIES = ("index.html", "summary.csv", _MARKER)

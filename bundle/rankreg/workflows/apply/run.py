@@ -21,9 +21,9 @@ from rankreg.io.matrices import TransformFile
 from rankreg.io.paths import has_suffix, is_path, name_of, split_choice
 from rankreg.io.points import POINT_SUFFIXES, Points
 from rankreg.io.volume import check_size
-from rankreg.workflows.kinds import as_what_it_is
-from rankreg.workflows.per_frame import chains_of, per_frame
-from rankreg.workflows.resample import Resampling
+from rankreg.workflows.apply.kinds import as_what_it_is
+from rankreg.workflows.apply.per_frame import chains_of, per_frame
+from rankreg.workflows.apply.resample import Resampling
 
 if TYPE_CHECKING:
     from rankreg.geometry.structures import Structures

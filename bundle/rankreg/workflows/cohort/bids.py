@@ -13,7 +13,7 @@ from rankreg.io.atomic import write_text
 from rankreg.io.folders import case_name
 from rankreg.io.paths import NIFTI_SUFFIXES, FilePath, has_suffix, path_of, split_choice
 from rankreg.io.tables import read_table
-from rankreg.workflows.case_list import MOST_CASES, ListedCase
+from rankreg.workflows.cohort.case_list import MOST_CASES, ListedCase
 
 DESCRIPTION = "dataset_description.json"
 _NOT_BIDS = ("cases/", "index.html", "summary.csv", "cohort.json", "*_xfm.*")

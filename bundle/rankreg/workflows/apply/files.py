@@ -13,7 +13,7 @@ from rankreg.io.matrices import TransformFile
 from rankreg.io.output import held, staged_file, staged_output
 from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix, is_path
 from rankreg.io.points import POINT_SUFFIXES, Points
-from rankreg.workflows.apply import apply, compose, is_structure_set
+from rankreg.workflows.apply.run import apply, compose, is_structure_set
 from rankreg.workflows.exchange import write_dicom_registration
 
 _DICOM_KINDS = ("seg", "rtstruct", "series")

@@ -21,10 +21,10 @@ from rankreg.io.paths import FilePath
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.plan import Plan
 from rankreg.workflows.exchange import check_forms
-from rankreg.workflows.guides import landmark_start, read_landmarks, with_guide_labels
 from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for, usual_choices
 from rankreg.workflows.record import model_input, paths_of
-from rankreg.workflows.result import OUTPUTS, Registration
+from rankreg.workflows.register.guides import landmark_start, read_landmarks, with_guide_labels
+from rankreg.workflows.register.result import OUTPUTS, Registration
 
 
 @torch.no_grad()

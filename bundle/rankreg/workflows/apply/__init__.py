@@ -1,0 +1,1 @@
+"""`apply`: a saved transform, on anything in the moving space."""

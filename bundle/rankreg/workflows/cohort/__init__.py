@@ -1,0 +1,1 @@
+"""`cohort`: every case in a list."""

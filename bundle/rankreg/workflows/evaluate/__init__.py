@@ -1,0 +1,1 @@
+"""`evaluate`: scores against ground truth."""

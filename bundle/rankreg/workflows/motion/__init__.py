@@ -1,0 +1,1 @@
+"""`motion`: the frames of a series, into one space."""

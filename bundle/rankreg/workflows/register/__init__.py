@@ -1,0 +1,1 @@
+"""`register`: one image to another."""

@@ -1,0 +1,1 @@
+"""`segment`: one image, from atlases."""
