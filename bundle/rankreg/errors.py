@@ -23,6 +23,13 @@ def count_of(name: str, value: Any, default: int) -> int:
     return int(value or default)
 
 
+def refuse_unused(reason: str, **options: Any) -> None:
+    """An option that was given, and would be ignored, is an error."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise InputError(f"{reason}, so --{name} would have no effect")
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     known = list(known)

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 import torch
 from rankreg import Image, LabelMap, Transform
 from rankreg.geometry.intensity import useful_range
-from rankreg.geometry.stored import read_transform
+from rankreg.geometry.joining import read_transform
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.preprocessing.noise import noise_sigma
 from rankreg.registration.stages.unfolding import unfolded

@@ -1,17 +1,23 @@
 """The inverse of a displacement field."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rankreg.devices import full_precision
 from rankreg.geometry.grid import Grid
+from rankreg.geometry.steps import PointMap, values_at
+from rankreg.ops.fields import resize_field
 from rankreg.ops.sampling import compose, positions, sample, scatter
 
 _GROWTH_STEPS = 6
-_POLISH_STEPS = 8
+_POLISH_STEPS, _FINER_STEPS = 8, 2
 _DAMPING = 0.8
+_MOST_NODES = 2**19  # a larger field is inverted at half its resolution first
 _FIT_STEPS, _FIT_DAMPING, _GOOD_ENOUGH_VOX = 24, 0.05, 0.07
+_PROBES = 2048
 
 
 def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
@@ -22,14 +28,34 @@ def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
     margin = np.ceil(_outward_reach(field)) * grid.spans
     wide = Grid.centred(np.add(grid.shape, 2 * margin).astype(int), grid.affine[:3, :3], grid.centre_mm)
     forward = _resampled(field, grid, wide)
-    inverse = torch.zeros_like(forward)
-    for step in range(1, _GROWTH_STEPS + 1):  # u is let in by degrees, so each solve starts near its answer
-        inverse = _refined(inverse, forward * (step / _GROWTH_STEPS), 2 if step < _GROWTH_STEPS else _POLISH_STEPS)
+    inverse = _inverse_of(forward)
     zoom = np.clip((max_voxels / grid.voxels) ** (1 / grid.spans.sum()), 1, 2)
     if zoom < 1.2:
         return inverse, wide
     fine = wide.resized(wide.shape_at(wide.spacing_mm / zoom))
-    return _refined(_resampled(inverse, wide, fine), _resampled(field, grid, fine), 4), fine
+    return _refined(resize_field(inverse, fine.shape), resize_field(forward, fine.shape), _FINER_STEPS), fine
+
+
+def _inverse_of(forward: Tensor) -> Tensor:
+    shape = tuple(forward.shape[2:])
+    if math.prod(shape) > _MOST_NODES:
+        coarse = _inverse_of(resize_field(forward, tuple(-(-side // 2) for side in shape)))
+        return _refined(resize_field(coarse, shape), forward, _FINER_STEPS)
+    inverse = torch.zeros_like(forward)
+    for step in range(1, _GROWTH_STEPS + 1):  # u is let in by degrees, so each solve starts near its answer
+        inverse = _refined(inverse, forward * (step / _GROWTH_STEPS), 2 if step < _GROWTH_STEPS else _POLISH_STEPS)
+    return inverse
+
+
+def misses_round_trip(inverse_mm: Tensor, grid: Grid, forward: PointMap, forward_grid: Grid) -> bool:
+    """Whether a dense inverse (3, z, y, x), once it is interpolated, leaves voxels far from where they began."""
+    points = forward_grid.points_at(np.random.default_rng(0).integers(forward_grid.shape, size=(_PROBES, 3)))
+    there = forward(points)
+    indices = grid.indices_of(there)
+    inside = (abs(indices - np.subtract(grid.shape, 1) / 2) < np.divide(grid.shape, 2)).all(1)
+    errors_mm = (there + values_at(inverse_mm.cpu().numpy(), indices) - points)[inside]
+    errors_vox = np.linalg.norm(errors_mm @ forward_grid.inverse[:3, :3].T, axis=1)
+    return errors_vox.sum() > _GOOD_ENOUGH_VOX * len(errors_vox)
 
 
 @full_precision()

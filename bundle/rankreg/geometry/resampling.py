@@ -14,7 +14,6 @@ from rankreg.geometry.intensity import background_of
 from rankreg.ops.sampling import positions, sample
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "sinc")
-_ROW = 64  # points are laid out in small squares, as float32 would round the indices of one long row
 
 
 class Lookup(NamedTuple):
@@ -73,13 +72,3 @@ class Lookup(NamedTuple):
 
     def _sample(self, values: Tensor, nearest: bool) -> Tensor:
         return sample(values[None, None], *self, nearest=nearest, coverage=True)[0]
-
-
-def values_at(volume: Tensor, indices: np.ndarray) -> np.ndarray:
-    """The channels (c, z, y, x) of a volume at indices (n, 3), as (n, c). Beyond its edge it repeats its border."""
-    shape = -(-len(indices) // _ROW**2), _ROW, _ROW
-    field = np.zeros((3, math.prod(shape)))
-    field[:, : len(indices)] = indices.T
-    field = field.reshape(1, 3, *shape) - np.indices(shape)
-    found = sample(volume[None], torch.from_numpy(field).to(volume))
-    return found[0].flatten(1)[:, : len(indices)].T.cpu().numpy()

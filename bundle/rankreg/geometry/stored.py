@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 
 from rankreg.errors import InputError
-from rankreg.geometry.chain import NOWHERE, BoundedField, Chain, Spline, Step, field_transform
-from rankreg.geometry.chain import invertible as invertible
+from rankreg.geometry.chain import Chain, Step
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.transform import Transform
+from rankreg.geometry.steps import BoundedField, Field, Spline, invertible
 from rankreg.io.files import is_dicom, read_field, reading
 from rankreg.io.matrices import TOOLS, TransformFile, bare_matrix, read_matrix
-from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix
+from rankreg.io.paths import MATRIX_SUFFIXES, has_suffix, is_path
 from rankreg.io.volume import Volume
 
 
-def read_chain(sources: Sequence[FilePath | Transform], fixed: Grid | None = None, moving: Grid | None = None) -> Chain:
-    """The grids are those of the chain's two ends. Only the matrices of FSL and NiftyReg need them."""
+def read_chain(sources: Sequence[Any], fixed: Grid | None = None, moving: Grid | None = None) -> Chain:
+    """Each source is a file or a `Transform`.
+
+    The grids are those of the chain's two ends. Only the matrices of FSL and NiftyReg need them.
+    """
     steps: list[Step] = []
     for place, source in enumerate(sources):
-        if isinstance(source, Transform):
+        if not is_path(source):
+            if not hasattr(source, "is_planar"):
+                raise InputError(f"a transform is a path or a `Transform`, not {type(source).__name__}")
             steps.append(source)
             continue
         file = TransformFile.parse(source)
@@ -31,15 +35,6 @@ def read_chain(sources: Sequence[FilePath | Transform], fixed: Grid | None = Non
         else:
             steps += _steps(file, *ends)
     return Chain(steps)
-
-
-def read_transform(*sources: FilePath | Transform, grid: Grid | None = None, moving: Grid | None = None) -> Transform:
-    """One map from a chain of them, on the grid of its first field, or else on `grid`."""
-    chain = read_chain(sources, grid, moving)
-    grid = chain.grid or grid
-    if grid is None and not chain.is_linear:
-        raise InputError(f"{sources[0]}: has no grid of its own; make it a field with `rankreg apply --compose`")
-    return chain.on(grid or NOWHERE)
 
 
 def _steps(file: TransformFile, fixed: Grid | None, moving: Grid | None) -> list[Step]:
@@ -66,12 +61,12 @@ def _steps(file: TransformFile, fixed: Grid | None, moving: Grid | None) -> list
 
 def _step(part: Any, name: Path) -> Step:
     if isinstance(part, np.ndarray):
-        return Transform.linear(NOWHERE, NOWHERE, invertible(part, name))
+        return Field(invertible(part, name))
     if not isinstance(part, Volume):
         return Spline(part.volume.array, Grid.of(part.volume), part.order)
-    transform = field_transform(part.array, Grid.of(part), name)
+    field = Field.of(part.array, Grid.of(part), name)
     # A field that holds the linear part too must go on beyond its grid: to stand still there would be to jump.
-    return transform if part.whole_map or _lies_in_a_result(name) else BoundedField(transform)
+    return field if part.whole_map or _lies_in_a_result(name) else BoundedField(field)
 
 
 def _lies_in_a_result(field: Path) -> bool:

@@ -6,14 +6,13 @@ from typing import Any
 
 import contourpy
 import numpy as np
-import torch
 from scipy import ndimage
 
 from rankreg.errors import InputError
 from rankreg.geometry.chain import Chain
 from rankreg.geometry.grid import Box, Grid
 from rankreg.geometry.image import LabelMap
-from rankreg.geometry.resampling import values_at
+from rankreg.geometry.steps import values_at
 from rankreg.io.dicom.rtstruct import Outline, Raster, rasterised, usual_gap_mm
 from rankreg.io.dicom.rtstruct_writer import slices_of, write_structure_set
 from rankreg.io.files import write_volume
@@ -139,7 +138,7 @@ def _near(probes: np.ndarray, outline: Outline, gap_mm: float) -> np.ndarray:
 
 
 def _depth_on(grid: Grid, raster: Raster, chain: Chain) -> np.ndarray:
-    source, depth = torch.from_numpy(_signed_distances(raster.masks))[None], np.empty(grid.shape, np.float16)
+    source, depth = _signed_distances(raster.masks)[None], np.empty(grid.shape, np.float16)
     for planes, indices in grid.slabs():
         found = values_at(source, raster.indices(chain(grid.points_at(indices))))
         depth[planes] = found.reshape(-1, *grid.shape[1:])

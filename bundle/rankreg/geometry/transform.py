@@ -7,31 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rankreg.devices import full_precision
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.inversion import fitted_to_round_trip, invert
-from rankreg.geometry.resampling import Lookup, values_at
+from rankreg.geometry.inversion import fitted_to_round_trip, invert, misses_round_trip
+from rankreg.geometry.resampling import Lookup
+from rankreg.geometry.steps import NOWHERE, Field
 from rankreg.io.files import field_in_lps, write_volume
 from rankreg.io.matrices import write_matrix
 from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix
 from rankreg.io.volume import Volume
+from rankreg.ops.dispatch import output
+from rankreg.ops.fields import turned
 from rankreg.ops.sampling import positions, sample
 
-_POINT_STEPS = 5
 Warpable = TypeVar("Warpable", Image, LabelMap)
 
 
 def as_batch(matrix: np.ndarray, like: Tensor) -> Tensor:
     """One or more 4×4 matrices, as `sample` takes them."""
     return torch.from_numpy(matrix.reshape(-1, 4, 4).astype(np.float32)).to(like.device)
-
-
-@full_precision()
-def turned(field: Tensor, matrix: np.ndarray) -> Tensor:
-    """The vectors of a field, multiplied by the linear part of `matrix`."""
-    return (as_batch(matrix, field)[:, :3, :3] @ field.flatten(2)).view_as(field)
 
 
 def translation(offset: np.ndarray) -> np.ndarray:
@@ -60,6 +55,11 @@ class Transform:
         grid = Grid((1, 1, 1), fixed.affine)
         return cls(fixed, moving, np.eye(4) if matrix is None else matrix, torch.zeros(1, 3, 1, 1, 1), grid)
 
+    @classmethod
+    def of(cls, field: Field) -> "Transform":
+        """On the field's own grid, and in its memory."""
+        return cls(field.grid, NOWHERE, field.matrix, torch.from_numpy(field.vectors)[None], field.grid)
+
     def to(self, device: torch.device | str) -> "Transform":
         return dataclasses.replace(self, field=self.field.to(device))
 
@@ -70,44 +70,59 @@ class Transform:
     @property
     def is_planar(self) -> bool:
         """Whether this is a map of 2-D images, for which points need no z."""
-        flat = np.allclose(self.matrix[:2, 2], 0) and np.allclose(self.matrix[2], [0, 0, 1, 0])
-        return flat if self.is_linear else self.fixed.ndim == 2
+        if self.inverse_of:
+            return self.inverse_of.is_planar
+        return self._of_points.is_planar if self.is_linear else self.fixed.ndim == 2
 
     def __call__(self, points_mm: np.ndarray) -> np.ndarray:
         """Where points (n, 3) of the fixed image lie in the moving image."""
         points = np.asarray(points_mm, np.float64).reshape(-1, 3)
-        aim = points
-        for _ in range(_POINT_STEPS if self.inverse_of else 0):  # an inverse's field is only good to its own nodes
-            aim = aim + 0.7 * (points - self.inverse().interpolated(self.interpolated(aim)))
-        return self.interpolated(aim)
+        if self.inverse_of:  # an inverse's own field is only good at its nodes
+            return self.inverse_of._of_points.preimages(points)
+        return self._of_points(points)
 
-    def interpolated(self, points: np.ndarray) -> np.ndarray:
-        """The map at points (n, 3), from this transform's own field."""
-        index = self.field_grid.indices_of(points)
-        offsets = 0 if self.is_linear else values_at(self.field[0], index)
-        onward = self.matrix @ self.field_grid.affine
-        return (index + offsets) @ onward[:3, :3].T + onward[:3, 3]
+    @property
+    def _of_points(self) -> Field:
+        return Field(self.matrix, self.field[0].contiguous().numpy(force=True), self.field_grid)
 
     def field_on(self, grid: Grid) -> Tensor:
         """u at the voxels of another grid, in that grid's voxels."""
         if self.is_linear:
             return self.field.new_zeros(1, 3, *grid.shape)
-        to_field = self.field_grid.inverse @ grid.affine
-        return sample(turned(self.field, np.linalg.inv(to_field)), None, as_batch(to_field, self.field), grid.shape)
+        return self._vectors_on(grid, grid.inverse @ self.field_grid.affine)
+
+    def dense(self) -> "Transform":
+        """The same map at the fixed voxels, with a node on each. Several uses then share one interpolation."""
+        if self.is_linear:
+            return self
+        return dataclasses.replace(self, field=self.field_on(self.fixed), field_grid=self.fixed)
 
     def displacement_mm(self) -> Tensor:
         """Moving point minus fixed point at each fixed voxel, as RAS components (3, z, y, x)."""
-        to_field = as_batch(self.field_grid.inverse @ self.fixed.affine, self.field)
-        offsets = sample(turned(self.field, self.matrix @ self.field_grid.affine), None, to_field, self.fixed.shape)[0]
-        add_linear(offsets, (self.matrix - np.eye(4)) @ self.fixed.affine)
-        if self.inverse_of and self.fixed.spacing_mm.max() > 0.45 * self.inverse_of.field_grid.spacing_mm.max():
-            return fitted_to_round_trip(offsets, self.fixed, self.inverse_of.displacement_mm(), self.inverse_of.fixed)
+        linear_part = (self.matrix - np.eye(4)) @ self.fixed.affine
+        offsets = self._vectors_on(self.fixed, self.matrix @ self.field_grid.affine, linear_part)[0]
+        forward = self.inverse_of
+        is_coarse = forward and self.fixed.spacing_mm.max() > 0.45 * forward.field_grid.spacing_mm.max()
+        if forward and is_coarse and misses_round_trip(offsets, self.fixed, forward, forward.fixed):
+            return fitted_to_round_trip(offsets, self.fixed, forward.displacement_mm(), forward.fixed)
         return offsets
+
+    def _vectors_on(self, grid: Grid, matrix: np.ndarray, ramp: np.ndarray | None = None) -> Tensor:
+        """A new field: u at the voxels of `grid`, `turned`."""
+        if grid is self.field_grid:
+            return turned(self.field, matrix, ramp)
+        if self.is_linear:
+            return turned(output((1, 3, *grid.shape)).to(self.field).zero_(), matrix, ramp, reuse=True)
+        to_field = as_batch(self.field_grid.inverse @ grid.affine, self.field)
+        return turned(sample(self.field, None, to_field, grid.shape), matrix, ramp, reuse=True)
 
     def lookup(self, source: Grid, target: Grid, like: Tensor) -> Lookup:
         """Where the voxels of `target` lie among those of `source`, on the device of `like`."""
-        field = None if self.is_linear else self.field_on(target).to(like.device)
-        return Lookup(field, as_batch(source.inverse @ self.matrix @ target.affine, like), target.shape)
+        matrix = as_batch(source.inverse @ self.matrix @ target.affine, like)
+        if self.is_linear:
+            return Lookup(None, matrix, target.shape)
+        field = self.field if target is self.field_grid else self.field_on(target)
+        return Lookup(field.to(like.device), matrix, target.shape)
 
     def resample(self, volume: Tensor, source: Grid, target: Grid, nearest: bool = False) -> Tensor:
         """Sample a volume on `source` at the mapped voxels of `target`. A last channel marks the inside."""
@@ -179,10 +194,3 @@ class Transform:
             raise InputError(f"{path}: this transform is not linear; save it as .nii.gz")
         else:
             write_volume(path, self.as_itk_field())
-
-
-def add_linear(offsets: Tensor, matrix: np.ndarray) -> None:
-    """Add `matrix @ index` to (3, z, y, x) in place, with no second array of that size."""
-    z, y, x = (matrix[:3, axis, None] * np.arange(side) for axis, side in enumerate(offsets.shape[1:]))
-    offsets += torch.from_numpy(y[:, None, :, None] + x[:, None, None, :]).to(offsets)
-    offsets += torch.from_numpy((z + matrix[:3, 3:])[:, :, None, None]).to(offsets)

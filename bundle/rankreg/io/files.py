@@ -118,12 +118,14 @@ def read_field(path: FilePath) -> Volume:
 
 
 def field_in_ras(volume: Volume, name: FilePath) -> Volume:
+    """The array is used up, as in `field_in_lps`."""
     if not volume.is_rectangular:
         raise InputError(f"{name}: its grid is sheared, and a field needs a rectangular one")
-    vectors = np.zeros((3, *volume.array.shape[1:]), np.float32)
-    vectors[: volume.ndim] = volume.array
+    vectors = np.require(volume.array, np.float32, ["C", "W"])
+    if volume.ndim == 2:
+        vectors = np.concatenate([vectors, np.zeros_like(vectors[:1])])
     vectors[:2] *= -1
-    if not np.isfinite(vectors).all():
+    if not np.isfinite([vectors.min(), vectors.max()]).all():
         raise InputError(f"{name}: the field holds NaN or infinite values")
     return dataclasses.replace(volume, array=vectors)
 

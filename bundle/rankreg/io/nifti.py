@@ -8,7 +8,7 @@ from typing import Any
 import nibabel
 import numpy as np
 from isal import igzip
-from nibabel.arrayproxy import ArrayProxy
+from nibabel.volumeutils import apply_read_scaling
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from rankreg.errors import InputError
@@ -19,6 +19,7 @@ from rankreg.io.volume import Kind, Timing, Volume, Wanted, check_wanted, kind_o
 
 _WHOLE_MAP, _DOUBLED = b"rankreg: the whole map", b"one slice, stored twice"
 _MATRIX_INTENTS, _RAS_VECTORS, _VECTORS = (1004, 1005), 1006, 1007
+_CHUNK_BYTES = 2**20
 _TIME_UNITS = {8: "s", 16: "ms", 24: "us", 32: "Hz", 40: "ppm", 48: "rad/s"}  # by the header's code
 
 
@@ -30,9 +31,27 @@ def read(path: Path, wanted: Wanted) -> Volume:
     # isal is about twice as fast as the zlib that nibabel would use.
     with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         header = _header(file)
-        volume = _volume(header, ArrayProxy(file, header, mmap=False), str(path), wanted)
+        volume = _volume(header, _Unread(file, header), str(path), wanted)
         file.read(1)  # a checksum is tested at the end of the stream
     return volume
+
+
+class _Unread:
+    """The voxels of an open file. nibabel's own proxy would hold those of a compressed file twice."""
+
+    def __init__(self, file: Any, header: Any) -> None:
+        self.file, self.header = file, header
+        self.shape, self.dtype = header.get_data_shape(), header.get_data_dtype()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        content = np.empty(math.prod(self.shape) * self.dtype.itemsize, np.uint8)
+        self.file.seek(self.header.get_data_offset())
+        for start in range(0, len(content), _CHUNK_BYTES):
+            chunk = content[start : start + _CHUNK_BYTES]
+            if self.file.readinto(chunk.data) < len(chunk):
+                raise EOFError("it holds fewer voxels than its header says")
+        stored = content.view(self.dtype).reshape(self.shape, order="F")
+        return apply_read_scaling(stored, *self.header.get_slope_inter())
 
 
 def _header(file: Any) -> Any:

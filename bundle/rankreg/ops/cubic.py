@@ -11,9 +11,9 @@ from torch import Tensor
 
 from rankreg.ops.constants import per_axis, voxel_indices
 from rankreg.ops.dispatch import fused, helper, kernel, output
-from rankreg.ops.lanes import WIDTH, flat_index, floor, gather_pairs, if_between, load, maximum, minimum, splat, store
+from rankreg.ops.lanes import WIDTH, flat_index, floor, gather_pairs, maximum, minimum, splat, store
 from rankreg.ops.runs import count_runs, planes, rows_and_columns, run_of
-from rankreg.ops.sampling import NO_FIELD, matrix_row, positions, sample_torch
+from rankreg.ops.sampling import NO_FIELD, is_inside, matrix_rows, positions, read_at, sample_torch
 from rankreg.ops.separable import Band, Separable
 
 _NEGLIGIBLE = 1e-5
@@ -82,22 +82,12 @@ def _sample_cubic(source: Any, offsets: Any, matrix: Any, result: Any) -> None:
     _, channels, depth, height, width = source.shape
     for job in prange(count_runs(out)):
         b, z, first, end = run_of(job, out)
-        f, m = min(b, field.shape[0] - 1), min(b, matrix.shape[0] - 1)
-        first_channel = min(b, source.shape[0] - 1) * channels
-        to_z, to_y, to_x = matrix_row(matrix, m, 0), matrix_row(matrix, m, 1), matrix_row(matrix, m, 2)
+        rows, first_channel = matrix_rows(matrix, b), min(b, source.shape[0] - 1) * channels
         for i in range(first, end, WIDTH):
-            qy, qx = rows_and_columns(i, first, columns)
-            qz = splat(z)
-            if f >= 0:
-                qz = qz + load(field, (f, 0, z, i), 0)
-                qy = qy + load(field, (f, 1, z, i), 0)
-                qx = qx + load(field, (f, 2, z, i), 0)
-            pz = to_z[3] + to_z[0] * qz + to_z[1] * qy + to_z[2] * qx
-            py = to_y[3] + to_y[0] * qz + to_y[1] * qy + to_y[2] * qx
-            px = to_x[3] + to_x[0] * qz + to_x[1] * qy + to_x[2] * qx
-            inside = if_between(1, -0.5, pz, depth - _PADDING - 0.5)
-            inside = if_between(inside, -0.5, py, height - _PADDING - 0.5)
-            store(out, (b, channels, z, i), if_between(inside, -0.5, px, width - _PADDING - 0.5))
+            y, x = rows_and_columns(i, first, columns)
+            pz, py, px = read_at(field, rows, b, z, i, y, x)
+            inside = is_inside(pz, py, px, depth - _PADDING, height - _PADDING, width - _PADDING)
+            store(out, (b, channels, z, i), inside)
             (lz, wz), (ly, wy), (lx, wx) = _taps(pz, depth), _taps(py, height), _taps(px, width)
             index = flat_index(lz, ly, lx, height, width)
             for c in range(channels):

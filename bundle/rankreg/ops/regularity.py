@@ -11,8 +11,8 @@ from numba import prange
 from torch import Tensor
 
 from rankreg.ops.constants import per_axis
-from rankreg.ops.dispatch import fused, helper, kernel, output, unravel
-from rankreg.ops.lanes import WIDTH, load, load_whole, minimum, splat, store, total
+from rankreg.ops.dispatch import fused, helper, kernel, output, tracked, unravel
+from rankreg.ops.lanes import WIDTH, if_between, load, load_whole, minimum, ramp, splat, store, total
 
 
 def bending_energy(field: Tensor, spacing: tuple[float, ...] = (1, 1, 1)) -> Tensor:
@@ -116,7 +116,20 @@ def compression(field: Tensor, least: float) -> Tensor:
         (nodes.diff(dim=2 + axis) if side > 1 else 0 * nodes)[:, :, *cells] + per_axis(np.eye(3)[axis], field)
         for axis, side in enumerate(nodes.shape[2:])
     ]
-    return (least - (edges[0] * torch.linalg.cross(edges[1], edges[2], dim=1)).sum(1)).relu().square().mean()
+    return (least - _spanned(*edges)).relu().square().mean()
+
+
+def jacobian(field: Tensor) -> Tensor:
+    """The determinant of p + field(p) as (batch, 1, z, y, x), by central differences; one-sided ones at the border."""
+    if not fused(field) or tracked(field):
+        edges = [
+            (torch.gradient(field, dim=2 + axis)[0] if side > 1 else 0 * field) + per_axis(np.eye(3)[axis], field)
+            for axis, side in enumerate(field.shape[2:])
+        ]
+        return _spanned(*edges)[:, None]
+    out = output((field.shape[0], 1, *field.shape[2:]))
+    _jacobian(field, out)
+    return out
 
 
 def smallest_jacobian(field: Tensor) -> Tensor:
@@ -138,15 +151,56 @@ def smallest_jacobian_torch(field: Tensor) -> Tensor:
         steps = field.diff(dim=dim, prepend=field.narrow(dim, 0, 1), append=field.narrow(dim, size - 1, 1))
         steps[:, axis] += 1
         columns.append((steps.narrow(dim, 0, size), steps.narrow(dim, 1, size)))
-    corners = [(a * torch.linalg.cross(b, c, dim=1)).sum(1) for a, b, c in itertools.product(*columns)]
+    corners = [_spanned(*edges) for edges in itertools.product(*columns)]
     return torch.stack(corners, 1).amin(1, keepdim=True)
 
 
+def _spanned(first: Tensor, second: Tensor, third: Tensor) -> Tensor:
+    """The signed volume between three edges, each (batch, 3, z, y, x)."""
+    return (first * torch.linalg.cross(second, third, dim=1)).sum(1)
+
+
 @helper
-def _edge(field: Any, b: int, z: int, y: int, x: int, sign: int, centre: Any) -> tuple[Any, Any, Any]:
-    along_z = sign * (load(field, (b, 0, z, y, x), centre[0]) - centre[0])
-    along_y = sign * (load(field, (b, 1, z, y, x), centre[1]) - centre[1])
-    return along_z, along_y, sign * (load(field, (b, 2, z, y, x), centre[2]) - centre[2])
+def _determinant(along_z: Any, along_y: Any, along_x: Any) -> Any:
+    """Of the identity plus a field's slopes along the three axes."""
+    (zz, zy, zx), (yz, yy, yx), (xz, xy, xx) = along_z, along_y, along_x
+    zz, yy, xx = zz + 1, yy + 1, xx + 1
+    return zz * (yy * xx - yx * xy) - zy * (yz * xx - yx * xz) + zx * (yz * xy - yy * xz)
+
+
+@helper
+def _vector(field: Any, b: int, z: int, y: int, x: int, outside: Any) -> tuple[Any, Any, Any]:
+    """Beyond the border, z and y stop at it, and lanes along x take `outside`."""
+    z, y = _within(z, field.shape[2]), _within(y, field.shape[3])
+    along_z, along_y = load(field, (b, 0, z, y, x), outside[0]), load(field, (b, 1, z, y, x), outside[1])
+    return along_z, along_y, load(field, (b, 2, z, y, x), outside[2])
+
+
+@helper
+def _slope(end: Any, start: Any, scale: Any) -> tuple[Any, Any, Any]:
+    return scale * (end[0] - start[0]), scale * (end[1] - start[1]), scale * (end[2] - start[2])
+
+
+@helper
+def _per_step(index: Any, size: int) -> Any:
+    """A difference spans two steps, but at the border only one."""
+    return 1 - if_between(0.5, 0, index, size - 1)
+
+
+@kernel
+def _jacobian(field: Any, out: Any) -> None:
+    batch, _, depth, height, width = field.shape
+    for job in prange(batch * depth * height):
+        b, z, y = unravel(job, depth, height)
+        for x in range(0, width, WIDTH):
+            here = _vector(field, b, z, y, x, (0, 0, 0))
+            above, below = _vector(field, b, z + 1, y, x, here), _vector(field, b, z - 1, y, x, here)
+            ahead, behind = _vector(field, b, z, y + 1, x, here), _vector(field, b, z, y - 1, x, here)
+            right, left = _vector(field, b, z, y, x + 1, here), _vector(field, b, z, y, x - 1, here)
+            along_z = _slope(above, below, _per_step(z, depth))
+            along_y = _slope(ahead, behind, _per_step(y, height))
+            along_x = _slope(right, left, _per_step(ramp(x), width))
+            store(out, (b, 0, z, y, x), _determinant(along_z, along_y, along_x))
 
 
 @kernel
@@ -155,13 +209,11 @@ def _smallest_jacobian(field: Any, out: Any) -> None:
     for job in prange(batch * depth * height):
         b, z, y = unravel(job, depth, height)
         for x in range(0, width, WIDTH):
-            centre = load(field, (b, 0, z, y, x), 0), load(field, (b, 1, z, y, x), 0), load(field, (b, 2, z, y, x), 0)
-            least = splat(np.inf)
+            here, least = _vector(field, b, z, y, x, (0, 0, 0)), splat(np.inf)
             for corner in range(8):
                 dz, dy, dx = corner // 4 * 2 - 1, corner // 2 % 2 * 2 - 1, corner % 2 * 2 - 1
-                zz, zy, zx = _edge(field, b, _within(z + dz, depth), y, x, dz, centre)
-                yz, yy, yx = _edge(field, b, z, _within(y + dy, height), x, dy, centre)
-                xz, xy, xx = _edge(field, b, z, y, x + dx, dx, centre)
-                zz, yy, xx = zz + 1, yy + 1, xx + 1
-                least = minimum(least, zz * (yy * xx - yx * xy) - zy * (yz * xx - yx * xz) + zx * (yz * xy - yy * xz))
+                along_z = _slope(_vector(field, b, z + dz, y, x, here), here, dz)
+                along_y = _slope(_vector(field, b, z, y + dy, x, here), here, dy)
+                along_x = _slope(_vector(field, b, z, y, x + dx, here), here, dx)
+                least = minimum(least, _determinant(along_z, along_y, along_x))
             store(out, (b, 0, z, y, x), least)

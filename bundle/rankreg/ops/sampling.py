@@ -163,8 +163,37 @@ def _cell(position: Any, size: int) -> tuple[Any, Any]:
 
 
 @helper
-def matrix_row(matrix: Any, m: int, row: int) -> tuple[float, float, float, float]:
-    return matrix[m, row, 0], matrix[m, row, 1], matrix[m, row, 2], matrix[m, row, 3]
+def matrix_rows(matrices: Any, b: int) -> tuple[Any, Any, Any]:
+    """The first three rows of the matrix that serves batch entry `b`, as tuples, which stay in registers."""
+    m = min(b, len(matrices) - 1)
+    return _row(matrices, m, 0), _row(matrices, m, 1), _row(matrices, m, 2)
+
+
+@helper
+def _row(matrices: Any, m: int, row: int) -> tuple[float, float, float, float]:
+    return matrices[m, row, 0], matrices[m, row, 1], matrices[m, row, 2], matrices[m, row, 3]
+
+
+@helper
+def times(row: Any, z: Any, y: Any, x: Any) -> Any:
+    return row[3] + row[0] * z + row[1] * y + row[2] * x
+
+
+@helper
+def read_at(field: Any, rows: Any, b: int, z: int, i: int, y: Any, x: Any) -> tuple[Any, Any, Any]:
+    """`positions` for the eight voxels from `i` in plane `z`, whose rows and columns are `y` and `x`."""
+    f, qz, qy, qx = min(b, len(field) - 1), splat(z), y, x
+    if f >= 0:
+        qz = qz + load(field, (f, 0, z, i), 0)
+        qy = qy + load(field, (f, 1, z, i), 0)
+        qx = qx + load(field, (f, 2, z, i), 0)
+    return times(rows[0], qz, qy, qx), times(rows[1], qz, qy, qx), times(rows[2], qz, qy, qx)
+
+
+@helper
+def is_inside(z: Any, y: Any, x: Any, depth: int, height: int, width: int) -> Any:
+    """1 within the voxels of a volume of that size, and 0 elsewhere."""
+    return if_between(if_between(if_between(1, -0.5, z, depth - 0.5), -0.5, y, height - 0.5), -0.5, x, width - 0.5)
 
 
 @kernel
@@ -174,22 +203,12 @@ def _sample(source: Any, offsets: Any, matrix: Any, true_width: int, mode: int, 
     next_row, next_plane = width * min(height - 1, 1), width * height * min(depth - 1, 1)
     for job in prange(count_runs(out)):
         b, z, first, end = run_of(job, out)
-        f, m = min(b, field.shape[0] - 1), min(b, matrix.shape[0] - 1)
-        first_channel = min(b, source.shape[0] - 1) * channels
-        to_z, to_y, to_x = matrix_row(matrix, m, 0), matrix_row(matrix, m, 1), matrix_row(matrix, m, 2)
+        rows, first_channel = matrix_rows(matrix, b), min(b, source.shape[0] - 1) * channels
         for i in range(first, end, WIDTH):
             y, x = rows_and_columns(i, first, columns)
-            qz, qy, qx = splat(z), y, x
-            if f >= 0:
-                qz = qz + load(field, (f, 0, z, i), 0)
-                qy = qy + load(field, (f, 1, z, i), 0)
-                qx = qx + load(field, (f, 2, z, i), 0)
-            pz = to_z[3] + to_z[0] * qz + to_z[1] * qy + to_z[2] * qx
-            py = to_y[3] + to_y[0] * qz + to_y[1] * qy + to_y[2] * qx
-            px = to_x[3] + to_x[0] * qz + to_x[1] * qy + to_x[2] * qx
+            pz, py, px = read_at(field, rows, b, z, i, y, x)
             if out.shape[1] > channels:
-                inside = if_between(if_between(1, -0.5, pz, depth - 0.5), -0.5, py, height - 0.5)
-                store(out, (b, channels, z, i), if_between(inside, -0.5, px, true_width - 0.5))
+                store(out, (b, channels, z, i), is_inside(pz, py, px, depth, height, true_width))
             if mode == _NEAREST:
                 pz, py, px = floor(pz + 0.5), floor(py + 0.5), floor(px + 0.5)
             (lz, tz), (ly, ty), (lx, tx) = _cell(pz, depth), _cell(py, height), _cell(px, width)
@@ -204,7 +223,7 @@ def _sample(source: Any, offsets: Any, matrix: Any, true_width: int, mode: int, 
                 near, far = a0 + ty * (b0 - a0), c0 + ty * (d0 - c0)
                 value = near + tz * (far - near)
                 if mode == _COMPOSE:
-                    value = value + load(field, (f, c, z, i), 0)
+                    value = value + load(field, (min(b, len(field) - 1), c, z, i), 0)
                 store(out, (b, c, z, i), value)
 
 
@@ -242,9 +261,11 @@ def _field_gradient(source: Any, offsets: Any, weights: Any, result: Any) -> Non
 
 
 @helper
-def _neighbours(position: float, size: int) -> tuple[int, int, float]:
-    clamped = min(position, size - 1) if position > 0 else 0.0
-    return int(clamped), min(int(clamped) + 1, size - 1), clamped - int(clamped)
+def neighbours(position: float, size: int) -> tuple[tuple[int, float], tuple[int, float]]:
+    """The two voxels about a position, each with its weight."""
+    clamped = min(position, size - 1.0) if position > 0 else 0.0
+    lower = int(clamped)
+    return (lower, 1 - (clamped - lower)), (min(lower + 1, size - 1), clamped - lower)
 
 
 @kernel
@@ -254,11 +275,10 @@ def _scatter(upstream: Any, field: Any, out: Any) -> None:
     for job in prange(batch * channels):
         b, c = np.int64(job) // channels, np.int64(job) % channels
         for z, y, x in np.ndindex(upstream.shape[2:]):
-            z0, z1, tz = _neighbours(z + field[b, 0, z, y, x], depth)
-            y0, y1, ty = _neighbours(y + field[b, 1, z, y, x], height)
-            x0, x1, tx = _neighbours(x + field[b, 2, z, y, x], width)
-            for plane, wz in ((z0, 1 - tz), (z1, tz)):
-                for row, wy in ((y0, 1 - ty), (y1, ty)):
-                    share = upstream[b, c, z, y, x] * wz * wy
-                    out[b, c, plane, row, x0] += share * (1 - tx)
-                    out[b, c, plane, row, x1] += share * tx
+            in_z = neighbours(z + field[b, 0, z, y, x], depth)
+            in_y = neighbours(y + field[b, 1, z, y, x], height)
+            in_x = neighbours(x + field[b, 2, z, y, x], width)
+            for plane, wz in in_z:
+                for row, wy in in_y:
+                    for column, wx in in_x:
+                        out[b, c, plane, row, column] += upstream[b, c, z, y, x] * wz * wy * wx

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rankreg.ops.dispatch import fused, helper, kernel, output
 from rankreg.ops.lanes import WIDTH, if_between, load, splat, store
+from rankreg.ops.sampling import neighbours
 
 WHOLE = 255  # a share is one byte, and this is all of a voxel
 NO_LABEL = -1  # fills the places that are left when there are few labels to choose from
@@ -99,14 +100,6 @@ def _sample_labels_torch(classes: Tensor, points: Tensor) -> tuple[Tensor, Tenso
     return torch.cat([first, second], 1) * inside, (torch.cat([WHOLE - share, share], 1) * inside).to(torch.uint8)
 
 
-@helper
-def _neighbours(position: float, size: int) -> tuple[tuple[int, float], tuple[int, float]]:
-    """The two voxels about a position, each with its weight."""
-    clamped = min(max(position, 0.0), size - 1.0)
-    lower = int(clamped)
-    return (lower, 1 - (clamped - lower)), (min(lower + 1, size - 1), clamped - lower)
-
-
 @kernel
 def _sample_labels(classes: Any, points: Any, labels: Any, shares: Any) -> None:
     depth, height, width = classes.shape
@@ -118,9 +111,9 @@ def _sample_labels(classes: Any, points: Any, labels: Any, shares: Any) -> None:
                 labels[i, 0] = labels[i, 1] = shares[i, 0] = shares[i, 1] = 0
                 continue
             corner, mixed = 0, False
-            for z, wz in _neighbours(pz, depth):
-                for y, wy in _neighbours(py, height):
-                    for x, wx in _neighbours(px, width):
+            for z, wz in neighbours(pz, depth):
+                for y, wy in neighbours(py, height):
+                    for x, wx in neighbours(px, width):
                         found[corner], weights[corner] = classes[z, y, x], wz * wy * wx
                         mixed |= found[corner] != found[0]
                         corner += 1

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.transform import Transform, add_linear, translation, turned
+from rankreg.geometry.transform import Transform, translation
+from rankreg.ops.fields import turned
 from rankreg.preprocessing.scan import Scan
 
 _FITTED_SIDE = 24  # points across the body
@@ -38,8 +39,7 @@ def with_linear_part(transform: Transform, fixed: Scan, rigid: bool) -> Transfor
     points = np.argwhere(body >= body.max() / 2) @ coarse.grid.affine[:3, :3].T + coarse.grid.affine[:3, 3]
     matrix, nodes = fitted_matrix(points, transform(points), rigid), transform.field_grid
     rest = nodes.inverse @ np.linalg.solve(matrix, transform.matrix) @ nodes.affine
-    field = turned(transform.field, rest)
-    add_linear(field[0], rest - np.eye(4))
+    field = turned(transform.field, rest, rest - np.eye(4))
     return dataclasses.replace(transform, matrix=matrix, field=field)
 
 

@@ -30,11 +30,21 @@ def arguments(add: AddArgument) -> None:
 def run(source: str | None, out: str, compose: bool, **options: Any) -> None:
     if compose == (source is not None):
         raise InputError("give either an input, or --compose to write the transform itself")
-    from rankreg.workflows.apply.files import apply_to_file, compose_to_file
+    from rankreg.io.paths import has_suffix
+    from rankreg.io.points import POINT_SUFFIXES
 
     if source is None:
+        from rankreg.workflows.apply.files import compose_to_file
+
         compose_to_file(out=out, **options)
         print(f"Wrote the transform {out}.")
+        return
+    if has_suffix(source, POINT_SUFFIXES):
+        from rankreg.workflows.apply.points import points_to_file
+
+        points_to_file(source=source, out=out, **options)
     else:
+        from rankreg.workflows.apply.files import apply_to_file
+
         apply_to_file(source=source, out=out, **options)
-        print(f"Wrote {out}, in the {'moving' if options['inverse'] else 'fixed'} image's space.")
+    print(f"Wrote {out}, in the {'moving' if options['inverse'] else 'fixed'} image's space.")

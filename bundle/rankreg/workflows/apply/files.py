@@ -1,19 +1,19 @@
 """`rankreg apply`: from files to a file, or to a folder of DICOM slices."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rankreg.errors import InputError, unknown
+from rankreg.errors import InputError, refuse_unused, unknown
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.stack import Stack
 from rankreg.io.files import check_image_suffix, dicom_files, names_dicom
 from rankreg.io.manifest import read_manifest
-from rankreg.io.matrices import TransformFile
 from rankreg.io.output import held, staged_file, staged_output
-from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix, is_path
-from rankreg.io.points import POINT_SUFFIXES, Points
+from rankreg.io.paths import MATRIX_SUFFIXES, FilePath, has_suffix
 from rankreg.workflows.apply.run import apply, compose, is_structure_set
+from rankreg.workflows.apply.spaces import files_of
 from rankreg.workflows.exchange import write_dicom_registration
 
 _DICOM_KINDS = ("seg", "rtstruct", "series")
@@ -29,7 +29,8 @@ def apply_to_file(
     **options: Any,
 ) -> None:
     """`dicom` makes a label map an "rtstruct" in place of a "seg", or an image a "series" in the folder `out`."""
-    reference, inputs = options.get("reference"), [source, *_inputs(transform, options)]
+    reference = options.get("reference")
+    inputs = [source, *files_of([transform, *options.get("then", ())], reference, options.get("scan"))]
     if dicom not in (None, *_DICOM_KINDS):
         raise unknown("DICOM kind", dicom, _DICOM_KINDS)
     is_dicom = has_suffix(out, (".dcm",))
@@ -40,7 +41,7 @@ def apply_to_file(
     if dicom == "series":
         _apply_to_series(transform, source, out, overwrite, inputs, options)
         return
-    if not is_dicom and not has_suffix(source, POINT_SUFFIXES):
+    if not is_dicom:
         check_image_suffix(out)
     if dicom == "seg" and is_structure_set(source):
         raise InputError(f"{source}: contours are written to DICOM as a structure set; leave out --dicom seg")
@@ -50,30 +51,30 @@ def apply_to_file(
         _save(apply(transform, source, **options), file, source, reference, dicom)
 
 
-def compose_to_file(transform: FilePath, out: FilePath, *, overwrite: bool = False, **options: Any) -> None:
+def compose_to_file(
+    transform: FilePath,
+    out: FilePath,
+    *,
+    overwrite: bool = False,
+    inverse: bool = False,
+    reference: FilePath | None = None,
+    then: Sequence[FilePath] = (),
+    scan: FilePath | None = None,
+    **for_an_input: Any,
+) -> None:
     """Save a chain as one field, matrix, composite `.h5`, or DICOM registration from --scan to --reference."""
-    used = ("then", "inverse", "reference", "scan")
-    for name, value in options.items():
-        if name not in used and value is not None and value is not False:
-            raise InputError(f"--compose writes a transform, so --{name} would have no effect")
-    reference, scan = options.get("reference"), options.get("scan")
+    refuse_unused("--compose writes a transform", **for_an_input)
     is_dicom = has_suffix(out, (".dcm",))
     if is_dicom and not (names_dicom(reference) and names_dicom(scan)):
         raise InputError(f"{out}: a DICOM registration needs both series: --reference, the fixed one, and --scan")
-    with staged_file(out, overwrite, _inputs(transform, options)) as file:
-        chain = transform, *options.get("then", ())
-        whole = compose(*chain, inverse=options.get("inverse", False), reference=reference, scan=scan)
+    with staged_file(out, overwrite, files_of([transform, *then], reference, scan)) as file:
+        whole = compose(transform, *then, inverse=inverse, reference=reference, scan=scan)
         if is_dicom:
             write_dicom_registration(file, whole, str(reference), str(scan))
         elif whole.fixed.voxels == 1 and not has_suffix(out, (*MATRIX_SUFFIXES, ".h5")):
             raise InputError(f"{out}: a linear transform needs --reference to become a field; or write a .tfm")
         else:
             whole.save(file)
-
-
-def _inputs(transform: FilePath, options: dict[str, Any]) -> list[Any]:
-    files = [TransformFile.parse(each).path for each in (transform, *options.get("then", ())) if is_path(each)]
-    return [*files, options.get("reference"), options.get("scan")]
 
 
 def _check_dicom_reference(reference: Any) -> None:
@@ -91,7 +92,7 @@ def _save(result: Any, file: Path, source: FilePath, reference: Any, dicom: str 
         from rankreg.io.dicom.derived import write_dose
 
         write_dose(file, result.grid.volume(result.array[None]), reference, source)
-    elif isinstance(result, Image | Stack | Points):
+    elif isinstance(result, Image | Stack):
         result.save(file)
     else:
         result.save(file, reference)

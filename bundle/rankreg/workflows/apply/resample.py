@@ -13,6 +13,7 @@ from rankreg.geometry.chain import Chain
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import rim_of
+from rankreg.geometry.joining import lookup_through
 from rankreg.geometry.resampling import INTERPOLATIONS, Lookup
 from rankreg.geometry.stack import Stack
 from rankreg.io.volume import FLIP_LPS, check_size
@@ -38,22 +39,17 @@ class Resampling:
             raise unknown("dtype", type_name, DTYPES)
         return cls(labels, interpolation, fill, None if type_name is None else np.dtype(type_name))
 
-    def check_unused(self, reason: str) -> None:
-        for name, value in vars(self).items():
-            if value is not None and value is not False:
-                raise InputError(f"{reason}, so --{name} would have no effect")
-
     def __call__(self, moving: Any, chain: Chain, grid: Grid) -> Any:
         frames = moving.frames if isinstance(moving, Stack) else [moving]
         if isinstance(moving, Stack) and moving.kind == "series":
             check_size(grid.shape[::-1], f"{moving.name}, on the result's grid", len(frames))
-        lookup = chain.lookup(moving.grid, grid)
+        lookup = lookup_through(chain, moving.grid, grid)
         if not lookup.reaches(moving.grid.shape):
             raise _outside(moving.name)
         kind = moving.kind if isinstance(moving, Stack) else "scalar"
         moved: list[Any] = []
         for frame in frames:
-            own = lookup if frame.grid.matches(moving.grid) else chain.lookup(frame.grid, grid)
+            own = lookup if frame.grid.matches(moving.grid) else lookup_through(chain, frame.grid, grid)
             is_labels = self.labels or isinstance(frame, LabelMap)
             moved.append(self._labels(frame, own, grid) if is_labels else self._image(frame, own, grid, kind))
         if isinstance(frames[0], LabelMap) and _holds_labels(frames) and not _holds_labels(moved):

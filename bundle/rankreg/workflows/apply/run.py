@@ -1,29 +1,28 @@
 """Saved transforms, applied to images, label maps, series, structures and points."""
 
-import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from rankreg.devices import full_precision
-from rankreg.errors import InputError
-from rankreg.geometry.chain import NOWHERE, BoundedField, Chain
+from rankreg.errors import InputError, refuse_unused
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.joining import joined
 from rankreg.geometry.stack import Stack
-from rankreg.geometry.stored import read_chain
+from rankreg.geometry.steps import NOWHERE
 from rankreg.geometry.transform import Transform
 from rankreg.io.files import names_dicom, read_volume, reading
-from rankreg.io.matrices import TransformFile
 from rankreg.io.paths import has_suffix, is_path, name_of, split_choice
 from rankreg.io.points import POINT_SUFFIXES, Points
 from rankreg.io.volume import check_size
 from rankreg.workflows.apply.kinds import as_what_it_is
-from rankreg.workflows.apply.per_frame import chains_of, per_frame
+from rankreg.workflows.apply.per_frame import chains_of
+from rankreg.workflows.apply.points import move_points
 from rankreg.workflows.apply.resample import Resampling
+from rankreg.workflows.apply.spaces import Spaces
 
 if TYPE_CHECKING:
     from rankreg.geometry.structures import Structures
@@ -64,15 +63,15 @@ def apply(
         dtype: the type that the result is saved as.
         coordinates: "RAS", "LPS" or "voxels", for tables with x, y and z columns.
     """
-    spaces = Spaces([transform, *then], inverse, grid_of(reference, "reference"), grid_of(scan, "scan"))
+    spaces = Spaces.of([transform, *then], inverse, reference, scan)
     resampling, name = Resampling.of(labels, interpolation, fill, dtype), name_of(source, "input")
     if isinstance(source, Points) or (is_path(source) and has_suffix(source, POINT_SUFFIXES)):
-        resampling.check_unused(f"{name}: holds points")
-        return _move_points(source, spaces, coordinates)
+        refuse_unused(f"{name}: holds points", **vars(resampling))
+        return move_points(source, spaces, coordinates)
     if coordinates is not None:
         raise InputError(f"{name}: is no table of points, so --coordinates would have no effect")
     if is_structure_set(source):
-        dataclasses.replace(resampling, labels=False).check_unused(f"{name}: holds contours")
+        refuse_unused(f"{name}: holds contours", interpolation=interpolation, fill=fill, dtype=dtype)
         return _move_contours(source, spaces)
     volume = None if isinstance(source, Image | LabelMap | Stack) else read_volume(source, "input", "anything")
     moving, resampling = (source, resampling) if volume is None else as_what_it_is(volume, source, resampling)
@@ -95,66 +94,11 @@ def apply(
 @full_precision()
 def compose(*transforms: Any, inverse: bool = False, reference: Any = None, scan: Any = None) -> Transform:
     """A chain as one transform, which does what `apply` does with the same arguments."""
-    spaces = Spaces(transforms, inverse, grid_of(reference, "reference"), grid_of(scan, "scan"))
+    spaces = Spaces.of(transforms, inverse, reference, scan)
     chain = spaces.chain()
     if chain.is_linear and spaces.reference is None:
-        return (chain.inverse() if inverse else chain).on(NOWHERE)
-    chain, grid = spaces.pulling(None, chain)
-    return chain.on(grid)
-
-
-@dataclasses.dataclass(frozen=True)
-class Spaces:
-    """The transforms that lead from the result's space to the input's, or with `inverse` the other way."""
-
-    transforms: Sequence[Any]
-    inverse: bool
-    reference: Grid | None  # in the result's space
-    scan: Grid | None  # in the input's
-
-    @property
-    def is_per_frame(self) -> bool:
-        return any(per_frame(link) is not None for link in self.transforms)
-
-    def ends(self, own: Grid | None) -> tuple[Grid | None, Grid | None]:
-        """The grids of the fixed and the moving space. `own` is the input's."""
-        return (self.scan or own, self.reference) if self.inverse else (self.reference, self.scan or own)
-
-    def chain(self, own: Grid | None = None) -> Chain:
-        """As the files give it: from fixed to moving points."""
-        if self.is_per_frame:
-            raise InputError("there is a transform for each frame, so the input must be a series")
-        return read_chain(self.transforms, *self.ends(own))
-
-    def pulling(self, own: Grid | None, chain: Chain | None = None) -> tuple[Chain, Grid]:
-        """The map from the result's points to the input's, and the result's grid."""
-        chain = chain or self.chain(own)
-        grid = self.reference or (None if self.inverse else chain.grid)
-        if grid is None:
-            raise InputError("this needs --reference: an image on whose grid the result should lie")
-        return chain.inverse() if self.inverse else chain, grid
-
-    def check_direction(self, source: Any) -> None:
-        """A DICOM registration says which frames of reference it joins, so its use the wrong way round can be seen."""
-        file = TransformFile.parse(self.transforms[0]) if is_path(self.transforms[0]) else None
-        if len(self.transforms) > 1 or file is None or not (names_dicom(file.path) and names_dicom(source)):
-            return
-        from rankreg.io.dicom.registration import frame_of_reference, frames_linked_by
-
-        onto, start = frames_linked_by(file.path)[:: -1 if self.inverse != file.inverted else 1]
-        if start != onto == frame_of_reference(source):
-            advice = "leave out" if self.inverse else "pass"
-            raise InputError(f"{source}: lies in the frame of reference that {file.path} leads to; {advice} --inverse")
-
-
-def grid_of(source: Any, role: str) -> Grid | None:
-    """Of any image, series or label map."""
-    if source is None or isinstance(source, Image | LabelMap | Stack):
-        return None if source is None else source.grid
-    volume = read_volume(source, role, "anything")
-    if volume.is_rectangular:
-        return Grid.of(volume)
-    return Image.of(dataclasses.replace(volume, kind="scalar"), name_of(source, role)).grid
+        return joined(chain.inverse() if inverse else chain, NOWHERE)
+    return joined(*spaces.pulling(None, chain))
 
 
 def is_structure_set(source: Any) -> bool:
@@ -200,30 +144,3 @@ def _move_contours(source: Any, spaces: Spaces) -> "Structures":
     if lost:
         _log.warning(f"{source}: no voxel of the result lies in {', '.join(lost)}; they are written empty")
     return result
-
-
-def _move_points(source: Any, spaces: Spaces, coordinates: str | None) -> Points:
-    name, in_voxels = name_of(source, "points"), str(coordinates).lower() in ("voxels", "pixels")
-    points = source if isinstance(source, Points) else Points.read(source, "RAS" if in_voxels else coordinates)
-    if points.states_its_system and str(coordinates or points.system).upper() != points.system:
-        raise InputError(f"{name}: says itself what its coordinates mean, so --coordinates would have no effect")
-    chain = spaces.chain()
-    if len(chain.steps) == 1 and isinstance(chain.steps[0], BoundedField):  # a point just outside follows the rest
-        chain = Chain([chain.steps[0].transform])
-    if len(points.axes) == 2 and not chain.is_planar:
-        raise InputError(f"{name}: has no z column, and the transform is 3-D")
-    onto = spaces.reference or (None if spaces.inverse else chain.grid)
-    if in_voxels and (spaces.scan is None or onto is None):
-        raise InputError(f"{name}: points in voxels need --scan, the image that they lie on, and --reference")
-    start = spaces.scan.points_at(points.ras_mm[:, ::-1]) if in_voxels and spaces.scan else points.ras_mm
-    moved = (chain if spaces.inverse else chain.inverse())(start)
-    if chain.grid and not chain.is_linear:
-        _check_reached(start if spaces.inverse else moved, chain.grid, name)
-    return dataclasses.replace(points, ras_mm=onto.indices_of(moved)[:, ::-1] if in_voxels and onto else moved)
-
-
-def _check_reached(fixed_points: np.ndarray, grid: Grid, name: str) -> None:
-    """A list that misses the field altogether is in voxels or in the other coordinate system."""
-    offsets = abs((fixed_points - grid.centre_mm) @ grid.direction)
-    if not (offsets < 0.6 * grid.extent_mm)[:, grid.spans].all(1).any():
-        raise InputError(f"{name}: no point lies within the field; if they are not RAS mm, say so with --coordinates")

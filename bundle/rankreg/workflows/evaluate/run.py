@@ -8,7 +8,7 @@ import numpy as np
 from rankreg.devices import full_precision
 from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
-from rankreg.geometry.stored import read_transform
+from rankreg.geometry.joining import read_transform
 from rankreg.geometry.transform import Transform
 from rankreg.io.folders import case_name, label_files
 from rankreg.io.paths import FilePath, is_path, name_of, path_of

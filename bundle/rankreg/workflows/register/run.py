@@ -14,7 +14,8 @@ from rankreg.devices import choose_device, full_precision
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.stored import invertible, read_transform
+from rankreg.geometry.joining import read_transform
+from rankreg.geometry.steps import invertible
 from rankreg.geometry.transform import Transform
 from rankreg.io.output import claimed_output
 from rankreg.io.paths import FilePath
