@@ -13,6 +13,8 @@ from rankreg.cli.arguments import build_parser
 from rankreg.errors import InputError, one_line
 
 _STOPPED = "rankreg: stopped; earlier results are kept"
+# Libraries read these as they load. A user's own values win.
+_LIBRARY_SETTINGS = {}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -40,6 +42,7 @@ def _interrupt(*_: object) -> NoReturn:
 def run() -> NoReturn:
     """The entry point. Collecting torch's objects, on import and on exit, would outlast a small registration."""
     gc.set_threshold(1_000_000)
+    os.environ.update(_LIBRARY_SETTINGS | dict(os.environ))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be valid text
     signal.signal(signal.SIGINT, _interrupt)

@@ -16,6 +16,7 @@ _GROWTH_STEPS = 6
 _POLISH_STEPS, _FINER_STEPS = 8, 2
 _DAMPING = 0.8
 _MOST_NODES = 2**19  # a larger field is inverted at half its resolution first
+_MOST_FINE_VOXELS = 2**23  # a finer inverse, or a fit to more voxels, would take longer than the registration
 _FIT_STEPS, _FIT_DAMPING, _GOOD_ENOUGH_VOX = 24, 0.05, 0.07
 _PROBES = 2048
 
@@ -29,7 +30,7 @@ def invert(field: Tensor, grid: Grid, max_voxels: int) -> tuple[Tensor, Grid]:
     wide = Grid.centred(np.add(grid.shape, 2 * margin).astype(int), grid.affine[:3, :3], grid.centre_mm)
     forward = _resampled(field, grid, wide)
     inverse = _inverse_of(forward)
-    zoom = np.clip((max_voxels / grid.voxels) ** (1 / grid.spans.sum()), 1, 2)
+    zoom = np.clip((min(max_voxels, _MOST_FINE_VOXELS) / grid.voxels) ** (1 / grid.spans.sum()), 1, 2)
     if zoom < 1.2:
         return inverse, wide
     fine = wide.resized(wide.shape_at(wide.spacing_mm / zoom))
@@ -47,8 +48,10 @@ def _inverse_of(forward: Tensor) -> Tensor:
     return inverse
 
 
-def misses_round_trip(inverse_mm: Tensor, grid: Grid, forward: PointMap, forward_grid: Grid) -> bool:
+def needs_fitting(inverse_mm: Tensor, grid: Grid, forward: PointMap, forward_grid: Grid) -> bool:
     """Whether a dense inverse (3, z, y, x), once it is interpolated, leaves voxels far from where they began."""
+    if max(grid.voxels, forward_grid.voxels) > _MOST_FINE_VOXELS:
+        return False
     points = forward_grid.points_at(np.random.default_rng(0).integers(forward_grid.shape, size=(_PROBES, 3)))
     there = forward(points)
     indices = grid.indices_of(there)

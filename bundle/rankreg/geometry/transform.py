@@ -10,7 +10,7 @@ from torch import Tensor
 from rankreg.errors import InputError
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.inversion import fitted_to_round_trip, invert, misses_round_trip
+from rankreg.geometry.inversion import fitted_to_round_trip, invert, needs_fitting
 from rankreg.geometry.resampling import Lookup
 from rankreg.geometry.steps import NOWHERE, Field
 from rankreg.io.files import field_in_lps, write_volume
@@ -103,7 +103,7 @@ class Transform:
         offsets = self._vectors_on(self.fixed, self.matrix @ self.field_grid.affine, linear_part)[0]
         forward = self.inverse_of
         is_coarse = forward and self.fixed.spacing_mm.max() > 0.45 * forward.field_grid.spacing_mm.max()
-        if forward and is_coarse and misses_round_trip(offsets, self.fixed, forward, forward.fixed):
+        if forward and is_coarse and needs_fitting(offsets, self.fixed, forward, forward.fixed):
             return fitted_to_round_trip(offsets, self.fixed, forward.displacement_mm(), forward.fixed)
         return offsets
 

@@ -17,6 +17,8 @@ from rankreg.geometry.image import Image
 from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.stack import Stack
 from rankreg.geometry.transform import Transform
+from rankreg.io.background import in_background
+from rankreg.io.files import write_volume
 from rankreg.io.folders import case_name, holds_cases, list_cases
 from rankreg.io.output import claimed_output, staged_output
 from rankreg.io.paths import FilePath
@@ -82,12 +84,12 @@ class Group:
     @full_precision()
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
         """Write all that `rankreg group` writes."""
-        with staged_output(folder, OUTPUTS, overwrite, self.inputs["images"]) as scratch:
+        with staged_output(folder, OUTPUTS, overwrite, self.inputs["images"]) as scratch, in_background() as later:
             self.template.save(scratch / "template.nii.gz")
             for (name, image), transform in zip(self.members.items(), self.transforms, strict=True):
-                transform.save(scratch / "fields" / f"{name}.nii.gz")
-                transform.inverse().save(scratch / "inverse_fields" / f"{name}.nii.gz")
-                transform.warp(image).save(scratch / "warped" / f"{name}.nii.gz")
+                later(transform.warp(image).save, scratch / "warped" / f"{name}.nii.gz")
+                later(write_volume, scratch / "fields" / f"{name}.nii.gz", transform.as_itk_field())
+                later(write_volume, scratch / "inverse_fields" / f"{name}.nii.gz", transform.inverse().as_itk_field())
             draw = functools.partial(group_page, self.scans[0], self.scans[1:], self.solutions)
             write_result(scratch, self.inputs, self.seconds, self.summary, draw)
 

@@ -12,9 +12,12 @@ from rankreg.devices import full_precision
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, Warpable
+from rankreg.io.background import in_background
+from rankreg.io.files import write_volume
 from rankreg.io.output import staged_output
 from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
+from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
 from rankreg.registration.alignment import Alignment
@@ -80,7 +83,8 @@ class Registration:
         """Of the local change of volume, without that of `linear`; above 0 where the moving anatomy is larger."""
         nodes, grid = self.transform.field_grid, self.fixed.grid
         ratio = self._jacobian / float(np.linalg.det(self._decomposed.matrix))
-        values = Transform.linear(grid, grid).resample(ratio.clamp_min(1e-6).log()[None, None], nodes, grid)
+        lookup = Transform.linear(grid, grid).lookup(nodes, grid, ratio)
+        values = sample(ratio.clamp_min_(1e-6).log_()[None, None], *lookup)
         return Image(values[0, 0], grid, "log Jacobian")
 
     @property
@@ -158,18 +162,20 @@ class Registration:
         if moving_labels is not None:
             labels = LabelMap.read(moving_labels)
             check_labels_lie_on(labels, self.moving.grid, self.moving.name)
-            labels = self.transform.warp(labels)
             inputs.setdefault("moving_labels", paths_of([moving_labels]))
         sources = [*sum(inputs.values(), []), self.fixed.name, self.moving.name]
-        with staged_output(folder, OUTPUTS, overwrite, sources) as scratch:
-            self.warped.save(scratch / "warped.nii.gz")
+        with staged_output(folder, OUTPUTS, overwrite, sources) as scratch, in_background() as later:
+            dense = self.transform.dense()
+            later(dense.warp(self.moving).save, scratch / "warped.nii.gz")
             if labels is not None:
-                labels.save(scratch / "warped_labels.nii.gz")
-            self.transform.save(scratch / "field.nii.gz")
-            self.transform.inverse().save(scratch / "inverse_field.nii.gz")
+                labels = dense.warp(labels)
+                later(labels.save, scratch / "warped_labels.nii.gz")
+            later(write_volume, scratch / "field.nii.gz", dense.as_itk_field())
+            del dense  # as large as the inverse, for which it makes room
+            later(write_volume, scratch / "inverse_field.nii.gz", self.transform.inverse().as_itk_field())
             self.linear.save(scratch / "linear.tfm")
             if self.plan is None or self.plan.transform == "deformable":
-                self.log_jacobian.save(scratch / "log_jacobian.nii.gz")
+                later(self.log_jacobian.save, scratch / "log_jacobian.nii.gz")
             if halfway:
                 for role, image, half in zip(("fixed", "moving"), (self.fixed, self.moving), self.halfway, strict=True):
                     half.warp(image).save(scratch / f"halfway_{role}.nii.gz")
