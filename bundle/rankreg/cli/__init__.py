@@ -14,7 +14,7 @@ from rankreg.errors import InputError, one_line
 
 _STOPPED = "rankreg: stopped; earlier results are kept"
 # Libraries read these as they load. A user's own values win.
-_LIBRARY_SETTINGS = {}
+_LIBRARY_SETTINGS = {"GOMP_SPINCOUNT": "2000"}
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -157,8 +157,10 @@ def write(path: Path, volume: Volume) -> None:
     header.set_slope_inter(1, 0)
     with igzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         header.write_to(file)
-        for plane in array.reshape(-1, *sides[1:]):  # by planes, to bound the compressor's buffer
-            file.write(np.ascontiguousarray(plane).view(np.uint8).data)
+        planes = array.reshape(-1, *sides[1:])
+        step = _CHUNK_BYTES // planes[0].nbytes + 1  # few calls, and a bound on the compressor's buffer
+        for first in range(0, len(planes), step):
+            file.write(np.ascontiguousarray(planes[first : first + step]).view(np.uint8).data)
 
 
 def _place(header: Any, volume: Volume) -> None:
