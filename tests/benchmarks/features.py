@@ -127,7 +127,7 @@ def features(shape, spacing):
     field = sitk.ReadImage("field.nii.gz")
     precise = sitk.Cast(field, sitk.sitkVectorFloat64)
     maps = [rankreg.LabelMap.read(each) for each in (truth, others[0][1])]
-    atlases = [Atlas(result.scans[1], maps[1], result.transform)] * 5
+    atlases = [lambda: Atlas(result.scans[1], maps[1], result.transform)] * 5
     warp = field_transform("field.nii.gz")
     Path("cases.csv").write_text(
         "fixed,moving\n" + "".join(f"fixed.nii.gz,atlases/images/{n}.nii.gz\n" for n in range(3))

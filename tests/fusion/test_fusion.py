@@ -35,7 +35,7 @@ def fused(rule, count=6, error_vox=1.0):
         field = torch.from_numpy(error_vox * field / field.std()).float()[None]
         labels = LabelMap(torch.from_numpy(TRUTH).short(), IDS, GRID)
         atlases.append(Atlas(scan_of(TRUTH, rng), labels, Transform(GRID, GRID, np.eye(4), field, GRID)))
-    return fuse(scan_of(TRUTH, rng), atlases, IDS, RULES[rule])
+    return fuse(scan_of(TRUTH, rng), [lambda atlas=atlas: atlas for atlas in atlases], IDS, RULES[rule])
 
 
 @pytest.mark.parametrize(("rule", "bound"), [("vote", 0.77), ("mvmm", 0.78), ("local", 0.83), ("learned", 0.92)])

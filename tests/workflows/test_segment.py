@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pydicom
@@ -8,9 +9,9 @@ import SimpleITK as sitk
 from rankreg.cli import main
 from rankreg.fusion.consensus import refined_together
 from rankreg.fusion.rules import vote
-from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.transform import translation
 from rankreg.registration.planning.rules import Rules
+from rankreg.workflows.segment import run
 from support import (
     SHARED,
     array,
@@ -66,13 +67,24 @@ def test_real_hippocampi_are_segmented_well_and_their_confidence_is_near_their_d
     assert np.mean([result.confidence for result, _ in results]) == pytest.approx(dice, abs=0.05)
 
 
+def test_atlases_that_do_not_fit_in_memory_give_the_same_labels_and_can_then_go(folder, tmp_path, monkeypatch):
+    usual = rankreg.segment(TARGET, folder, fusion="local")
+    monkeypatch.setattr(run, "_ATLAS_VOXELS", 0)
+    large = rankreg.segment(TARGET, folder, fusion="local")
+    assert [each.held is None for each in large.votes].count(True) == 2
+    assert mean_dice(usual.labels.array, large.labels.array) > 0.99
+    shutil.rmtree(folder)
+    assert large.doubts == []
+    assert large.summary()["atlases"] == usual.summary()["atlases"]
+
+
 def test_refining_together_brings_a_stray_atlas_back():
     result = rankreg.segment(TARGET, ATLASES)
-    atlases = [Atlas(each.scan, each.labels, each.solution.transform) for each in result.votes]
+    atlases = [each.atlas() for each in result.votes]
     shift = rankreg.Transform.linear(result.scan.source, atlases[0].scan.source, translation([2 * VOXEL, VOXEL, 0]))
     atlases[0] = atlases[0]._replace(transform=atlases[0].transform.then(shift))
     levels = Rules(result.scan.grid, result.scan.grid, result.scan.noise).towards_consensus(same_contrast=True)
-    found = refined_together(result.scan, atlases, result.ids, levels, vote)
+    found = refined_together(result.scan, [lambda each=each: each for each in atlases], result.ids, levels, vote)
     before, after = (
         mean_dice(array(TRUTH), each.warp(atlases[0].labels).array) for each in (atlases[0].transform, found[0])
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rankreg.fusion.confidence import Agreement
 from rankreg.fusion.rules import Rule
-from rankreg.fusion.warped_atlases import Atlas, WarpedAtlases, as_probabilities
+from rankreg.fusion.warped_atlases import AtlasReader, WarpedAtlases, as_probabilities
 from rankreg.preprocessing.scan import Scan
 
 
@@ -42,7 +42,7 @@ class Posterior:
         return self.classes.flatten().bincount(minlength=len(self.agreement.with_atlases)).numpy()
 
 
-def fuse(target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, rule: Rule) -> Posterior:
+def fuse(target: Scan, atlases: Sequence[AtlasReader], ids: np.ndarray, rule: Rule) -> Posterior:
     warped = WarpedAtlases.onto(target, atlases, ids)
     candidates = warped.candidates(warped.disputed, warped.voters())
     if len(candidates) > 1:

@@ -34,6 +34,9 @@ class Atlas(NamedTuple):
     transform: Transform
 
 
+AtlasReader = Callable[[], Atlas]  # large atlases are read whenever they are needed, as memory would not hold them all
+
+
 @dataclasses.dataclass(frozen=True)
 class WarpedAtlases:
     """A box about the atlases' labels, with a margin that may overhang the target. Voxels are flat indices in it.
@@ -51,7 +54,7 @@ class WarpedAtlases:
     inner: Box  # that same part, in `grid`
 
     @classmethod
-    def onto(cls, scan: Scan, atlases: Sequence[Atlas], ids: np.ndarray) -> "WarpedAtlases":
+    def onto(cls, scan: Scan, atlases: Sequence[AtlasReader], ids: np.ndarray) -> "WarpedAtlases":
         box = _labelled_box(scan.grid, atlases)
         margins = (_REACH * (_fineness(scan.grid) > _THICK)).tolist()
         sides = list(zip(box, margins, strict=True))
@@ -61,9 +64,11 @@ class WarpedAtlases:
         images = target.new_empty(len(atlases), 1, *grid.shape)
         labels = target.new_empty(grid.voxels, len(atlases), 2, dtype=torch.int16)
         shares = torch.empty_like(labels, dtype=torch.uint8)
-        for index, atlas in enumerate(atlases):
-            images[index] = atlas.transform.resample(atlas.scan.values, atlas.scan.grid, grid)[0, :1]
-            points = positions(*atlas.transform.lookup(atlas.labels.grid, grid, target), target)[0].flatten(1)
+        for index, read in enumerate(atlases):
+            atlas = read()
+            transform = dataclasses.replace(atlas.transform, fixed=grid).dense()
+            images[index] = transform.resample(atlas.scan.values, atlas.scan.grid, grid)[0, :1]
+            points = positions(*transform.lookup(atlas.labels.grid, grid, target), target)[0].flatten(1)
             labels[:, index], shares[:, index] = voting.sample_labels(_classes_among(atlas.labels, ids), points)
         return cls(target, images, labels, shares, len(ids), grid, box, inner)
 
@@ -155,9 +160,10 @@ def _fineness(grid: Grid) -> np.ndarray:
     return grid.spacing_mm[grid.spans].min() / grid.spacing_mm * grid.spans
 
 
-def _labelled_box(grid: Grid, atlases: Sequence[Atlas]) -> Box:
+def _labelled_box(grid: Grid, atlases: Sequence[AtlasReader]) -> Box:
     labelled = np.zeros(grid.shape, bool)
-    for atlas in atlases:
+    for read in atlases:
+        atlas = read()
         labelled |= dataclasses.replace(atlas.transform, fixed=grid).warp(atlas.labels).classes.cpu().numpy() > 0
     if not labelled.any():
         return grid.box([0, 0, 0], [1, 1, 1])

@@ -5,9 +5,12 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rankreg.errors import InputError
+from rankreg.fusion.consensus import labelled_size_mm
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.io.folders import Case, case_name, list_cases
 from rankreg.io.lookup_tables import read_label_names
@@ -60,27 +63,42 @@ def list_atlases(atlases: Any) -> list[AtlasSource]:
     return sources
 
 
-def choose_atlases(
-    target: Image, scan: Scan, sources: Sequence[AtlasSource], count: int
-) -> list[tuple[AtlasSource, Image, LabelMap]]:
-    """Read the `count` atlases that fit best before registration. The target itself is one only if nothing else is."""
-    images: dict[int, Image] = {}
-    scores: dict[int, float] = {}
+def choose_atlases(target: Image, scan: Scan, sources: Sequence[AtlasSource], count: int) -> list[AtlasSource]:
+    """The `count` atlases that fit best before registration. The target itself is one only if nothing else is."""
+    scores = {}
     for index, source in enumerate(sources):
-        images[index] = image = Image.read(source.image, source.name)
+        image = Image.read(source.image, source.name)
         check_alike([target, image])
         if image.grid.matches(target.grid) and image.values.allclose(target.values, 0, 0, equal_nan=True):
-            scores[index] = -1
-        elif len(sources) > count:
-            scores[index] = plain_score(scan, Scan.of([image], device=scan.values.device))
-        else:
-            scores[index] = 0
-        if len(images) > count:
-            del images[min(images, key=scores.__getitem__)]
-    if -1 in scores.values() and max(scores.values()) > -1:
+            continue
+        scores[index] = plain_score(scan, Scan.of([image], device=scan.values.device)) if len(sources) > count else 0
+    if not scores:
+        return list(sources[:count])
+    if len(scores) < len(sources):
         logging.getLogger("rankreg").warning(f"{target.name}: is among the atlases; its own labels are left out")
-        images = {index: image for index, image in images.items() if scores[index] > -1}
-    return [(sources[i], *dataclasses.replace(sources[i], image=image).read()) for i, image in images.items()]
+    best = sorted(scores, key=scores.__getitem__, reverse=True)[:count]
+    return [sources[index] for index in sorted(best)]
+
+
+class Labelling(NamedTuple):
+    """What the atlases' label maps hold."""
+
+    ids: np.ndarray
+    names: dict[int, str]
+    labelled_mm: list[float]  # the size of each atlas's labels together
+
+    @classmethod
+    def of(cls, sources: Sequence[AtlasSource]) -> "Labelling":
+        """This reads every atlas, so a bad one is refused before any is registered."""
+        ids, named, sizes_mm = np.zeros(1, np.int64), [], []
+        for source in sources:
+            _, labels = source.read()
+            ids = np.union1d(ids, labels.ids)
+            named.append((labels.name, labels.names))
+            sizes_mm.append(labelled_size_mm(labels))
+        if len(ids) == 1:
+            raise InputError(f"{named[0][0]}: the atlases' label maps are all empty")
+        return cls(ids, _structure_names(named), sizes_mm)
 
 
 def names_from(table: FilePath | Mapping[int, str], labels: Sequence[int]) -> dict[int, str]:
@@ -94,17 +112,17 @@ def names_from(table: FilePath | Mapping[int, str], labels: Sequence[int]) -> di
     return names
 
 
-def structure_names(maps: Sequence[LabelMap]) -> dict[int, str]:
+def _structure_names(named: Sequence[tuple[str, Mapping[int, str]]]) -> dict[int, str]:
     """Slicer numbers segments in the order of drawing, so atlases can disagree on what a number means."""
     seen: dict[str, tuple[int, str]] = {}
     names: dict[int, str] = {}
-    for labels in maps:
-        for label, name in labels.names.items():
+    for file, own in named:
+        for label, name in own.items():
             if re.fullmatch(r"(Segment|Label)[_ ]\d+", name):  # a default name says nothing
                 continue
             if names.setdefault(label, name).casefold() != name.casefold():
-                raise InputError(f"{labels.name}: label {label} is '{name}' here and '{names[label]}' in another atlas")
-            first, where = seen.setdefault(name.casefold(), (label, labels.name))
-            if first != label and where != labels.name:
-                raise InputError(f"{labels.name}: '{name}' is label {label} here and {first} in {where}; renumber one")
+                raise InputError(f"{file}: label {label} is '{name}' here and '{names[label]}' in another atlas")
+            first, where = seen.setdefault(name.casefold(), (label, file))
+            if first != label and where != file:
+                raise InputError(f"{file}: '{name}' is label {label} here and {first} in {where}; renumber one")
     return names

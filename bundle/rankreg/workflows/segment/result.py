@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,23 +18,14 @@ from rankreg.io.paths import FilePath
 from rankreg.io.tables import write_table
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
-from rankreg.registration.solution import Solution
 from rankreg.report.page import page, table
 from rankreg.report.segmentation import LEGEND, segmentation_pictures, volumes_table
 from rankreg.workflows.record import checked, provenance, write_result
+from rankreg.workflows.segment.votes import Vote
 
 EXTRAS = {"probabilities": "probabilities", "nrrd": "labels.seg.nrrd", "dicom": "labels.dcm"}
 OUTPUTS = ("labels.nii.gz", "uncertainty.nii.gz", "volumes.csv", *EXTRAS.values(), "report.html", "result.json")
-_ASKED = 3  # of the best atlases are checked for failure
-
-
-class Vote(NamedTuple):
-    """An atlas, and its registration to the target."""
-
-    name: str
-    scan: Scan
-    labels: LabelMap
-    solution: Solution
+ASKED = 3  # of the best atlases are checked for failure
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,14 +91,7 @@ class Segmentation:
 
     @functools.cached_property
     def _ranked(self) -> list[tuple[float, Vote]]:
-        fits = [
-            (
-                vote.solution.alignment(self.scan, vote.scan.without_levels()).correlation(vote.solution.same_contrast),
-                vote,
-            )
-            for vote in self.votes
-        ]
-        return sorted(fits, key=lambda pair: -pair[0])
+        return [(vote.fit, vote) for vote in sorted(self.votes, key=lambda vote: -vote.fit)]
 
     @functools.cached_property
     def doubts(self) -> list[str]:
@@ -118,7 +102,7 @@ class Segmentation:
     def _doubts(self) -> list[str]:
         if not any(row["voxels"] for row in self.volumes):
             return ["no voxel got a label; the atlases' structures miss the target, or are too small for them to agree"]
-        each = [(vote.name, doubts_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:_ASKED]]
+        each = [(vote.name, doubts_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:ASKED]]
         failed = [f"with atlas {name}, {why[0]}" for name, why in each if why]
         return failed[:1] if 2 * len(failed) > len(each) else []
 

@@ -1,7 +1,6 @@
 """Segmentation of one image from atlases."""
 
 import dataclasses
-import functools
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -14,29 +13,26 @@ from tqdm import tqdm
 
 from rankreg.devices import choose_device, full_precision
 from rankreg.errors import InputError, count_of, unknown
-from rankreg.fusion.consensus import batch_size, refined_together, worth_refining
+from rankreg.fusion.consensus import batch_size, worth_refining
 from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
-from rankreg.fusion.warped_atlases import Atlas
+from rankreg.fusion.warped_atlases import AtlasReader
 from rankreg.geometry.image import Image
 from rankreg.io.output import claimed_output
 from rankreg.io.paths import FilePath
 from rankreg.metrics.structures import score_structures
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.planning.constants import PRESETS
-from rankreg.registration.planning.rules import Rules
 from rankreg.registration.planning.trials import Choices
-from rankreg.registration.solution import Solution
-from rankreg.registration.stages.preparation import BiasCorrection
 from rankreg.workflows.evaluate.result import OUTPUTS as SCORES
 from rankreg.workflows.evaluate.result import Evaluation
 from rankreg.workflows.inputs import Model, notes_on, solver_for
 from rankreg.workflows.record import model_input, paths_of
-from rankreg.workflows.segment.atlases import choose_atlases, list_atlases, names_from, structure_names
-from rankreg.workflows.segment.result import OUTPUTS, Segmentation, Vote, check_extras
+from rankreg.workflows.segment.atlases import Labelling, choose_atlases, list_atlases, names_from
+from rankreg.workflows.segment.result import ASKED, OUTPUTS, Segmentation, check_extras
+from rankreg.workflows.segment.votes import refined, register_atlases
 
 _FEWEST_ATLASES, _MOST_ATLASES = 30, 100  # the default's limits; beyond 100, time grows and accuracy hardly does
-_ATLAS_VOXELS = 6e7  # of all atlases together, which keeps memory near 2 GB
+_ATLAS_VOXELS = 6e7  # of all atlases together, that stay in memory. The default count keeps to it if it can
 _GROUP_SIZE = 4
 _USUAL = Choices(preset="smooth", same_subject=False)
 
@@ -82,13 +78,10 @@ def segment(
     scan = Scan.of([image], device=device)
     affordable = int(np.clip(_ATLAS_VOXELS / image.grid.voxels, _FEWEST_ATLASES, _MOST_ATLASES))
     chosen = choose_atlases(image, scan, sources, count_of("most_atlases", most_atlases, affordable))
-    label_maps = [labels for *_, labels in chosen]
-    ids, names = functools.reduce(np.union1d, [labels.ids for labels in label_maps]), structure_names(label_maps)
-    if len(ids) == 1:
-        raise InputError(f"{label_maps[0].name}: the atlases' label maps are all empty")
+    ids, names, labelled_mm = Labelling.of(chosen)
     inputs = {
         "target": paths_of([target]),
-        "atlases": paths_of(part for source, *_ in chosen for part in (source.image, source.labels)),
+        "atlases": paths_of(part for source in chosen for part in (source.image, source.labels)),
     }
     notes, votes = notes_on([image], scan), []
     if label_names is not None:
@@ -99,20 +92,20 @@ def segment(
             inputs["label_names"] = paths_of([label_names])
     if solver.network is None:
         size = batch_size(scan)
-    while chosen:  # a few at a time, so that only their normalised values stay in memory
-        group, chosen = chosen[:size], chosen[size:]
-        scans = [Scan.of([atlas], device=device) for _, atlas, _ in group]
-        for (source, atlas, labels), member, solution in zip(group, scans, solver(scan, scans), strict=True):
-            notes += notes_on([atlas], member)
-            last_step = dataclasses.replace(solution, earlier=())
-            votes.append(Vote(source.name, member.without_levels(), labels, last_step))
+    is_large = len(chosen) * image.grid.voxels > _ATLAS_VOXELS
+    for first in range(0, len(chosen), size):
+        for vote in register_atlases(scan, chosen[first : first + size], solver):
+            notes += vote.notes
+            votes.append(vote.put_away() if is_large else vote)
     # Rules that compare intensities would be misled by atlases of another contrast.
-    alike = 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes)
+    alike = 2 * sum(vote.stored.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
-    placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
-    if refine and worth_refining(scan, placed):
-        placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike, solver.choices.preset)
+    placed: list[AtlasReader] = [vote.atlas for vote in votes]
+    if refine and worth_refining(scan, labelled_mm):
+        placed = refined(scan, votes, ids, alike, solver.choices.preset)
     posterior = fuse(scan, placed, ids, RULES[fusion])
+    best = sorted(votes, key=lambda vote: -vote.fit)[:ASKED]
+    votes = [vote.kept() if vote in best else vote for vote in votes]
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
     result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds)
@@ -125,20 +118,6 @@ def segment(
 def _noted(note: str) -> str:
     logging.getLogger("rankreg").warning(note)
     return note
-
-
-def _refined(
-    target: Scan, atlases: Sequence[Atlas], ids: np.ndarray, solutions: Sequence[Solution], alike: bool, preset: str
-) -> list[Atlas]:
-    """Refined together, as most of them were registered: with or without their shading, and for that contrast."""
-    noise = float(np.median([each.measurements.noise for each in solutions if each.measurements]))
-    levels = Rules(target.grid, target.grid, noise, PRESETS[preset]).towards_consensus(alike)
-    shaded = 2 * sum(BiasCorrection() in each.plan.stages for each in solutions if each.plan) > len(solutions)
-    seen = [atlas._replace(scan=atlas.scan.without_levels().bias_corrected) for atlas in atlases] if shaded else atlases
-    found = refined_together(
-        target.bias_corrected if shaded else target, seen, ids, levels, RULES["local" if alike else "vote"]
-    )
-    return [atlas._replace(transform=transform) for atlas, transform in zip(atlases, found, strict=True)]
 
 
 def segment_to_folder(
