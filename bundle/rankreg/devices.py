@@ -14,6 +14,8 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, checked; by default a CUDA GPU if there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if str(name).startswith("mps"):
+        raise InputError("the device 'mps' has no double precision, which rankreg needs for geometry; use 'cpu'")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

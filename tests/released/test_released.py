@@ -37,14 +37,14 @@ def test_a_network_is_refined_to_within_half_a_voxel_of_what_it_was():
 
 
 def test_a_finished_run_is_evaluated_to_its_own_score():
-    run_bundle("evaluating", "train", "evaluate", output_dir="run", scores_only=True)
+    run_bundle("evaluating", "train", "evaluate", output_dir="run", scores_only=True, refine=False)
     dice = np.mean([float(row["dice"]) for row in csv_rows("run/evaluation/metrics.csv")])
     assert dice == pytest.approx(max(float(row["dice"] or 0) for row in csv_rows("run/log.csv")), abs=0.01)
 
 
 def test_a_stopped_run_goes_on(capsys):
     network = {"network_def#width": 2, "network_def#scales": [2]}
-    run_bundle("training", "train", dataset_dir="data", output_dir="stopped_run", steps=10, **network)
+    run_bundle("training", "train", "cascade", dataset_dir="data", output_dir="stopped_run", steps=10, **network)
     assert "Resuming from step 7" in capsys.readouterr().out
     assert json.loads(Path("stopped_run/run.json").read_text())["finished"]
 

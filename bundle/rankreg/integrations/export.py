@@ -6,7 +6,9 @@ import string
 from importlib import resources
 from typing import Any
 
+import numpy as np
 import torch
+from monai.bundle import ConfigParser
 
 import rankreg
 from rankreg.errors import InputError, needed
@@ -14,7 +16,7 @@ from rankreg.integrations.project import licence_file, packaged_configs
 from rankreg.io.atomic import write_text
 from rankreg.io.output import staged_output
 from rankreg.io.paths import FilePath, path_of
-from rankreg.networks import RegistrationNet
+from rankreg.networks import BaseNet, RegistrationNet, ResidualNet
 from rankreg.networks.checkpoint import MODEL_FILE, load_network
 from rankreg.training.run import read_record
 
@@ -22,6 +24,10 @@ _CONFIGS = ("train.json", "inference.json", "logging.conf", "metadata.json")
 _FILES = ("LICENSE", "docs/README.md", "models/model.onnx", MODEL_FILE.as_posix())
 _OUTPUTS = (*_FILES, *(f"configs/{name}" for name in _CONFIGS))
 _EXPORTED = "Exported from a training run."
+_START = {
+    RegistrationNet: "The scans' centres must be matched.",
+    ResidualNet: "The moving scan must first be registered with no model; the network finds what is left.",
+}
 _ONNX_OPSET = 20  # the first whose GridSample takes volumes
 
 
@@ -48,19 +54,20 @@ def export_bundle(run: FilePath, out: FilePath, *, onnx: bool = False, overwrite
             )
 
 
-def _configs(network: RegistrationNet, record: dict[str, Any]) -> dict[str, Any]:
+def _configs(network: BaseNet, record: dict[str, Any]) -> dict[str, Any]:
     """The packaged configs, with this network spelt out, as MONAI's tools build it from `network_def`."""
-    train, inference, overlay, metadata = (
-        json.loads((packaged_configs() / f"{name}.json").read_bytes())
-        for name in ("train", "inference", "exported", "metadata")
+    inference, overlay, metadata = (
+        json.loads((packaged_configs() / f"{name}.json").read_bytes()) for name in ("inference", "exported", "metadata")
     )
+    names = ["train", "cascade"] if isinstance(network, RegistrationNet) else ["train"]
+    train = ConfigParser.load_config_files([packaged_configs() / f"{name}.json" for name in names])
     settings = json.loads(network.settings_text)
     del settings["format"]
-    definition = {"network_def": {"_target_": "rankreg.networks.RegistrationNet", **settings}}
+    definition = {"network_def": {"_target_": f"rankreg.networks.{type(network).__name__}", **settings}}
     train["cohort"] |= {"shape": settings["shape"], "spacing_mm": settings["spacing_mm"]}
-    train |= definition | {"slices": "slices" in network.traits, "members": record["settings"].get("members", 2)}
+    train["network_def"] |= {name: settings[name] for name in ("width", "scales") if name in settings}
+    train |= {"slices": "slices" in network.traits, "members": record["settings"].get("members", 2)}
     del inference["finished_run"]
-    inference["handlers"].append("@loader")
     for part in metadata["network_data_format"].values():
         next(iter(part.values()))["spatial_shape"] = settings["shape"]
     metadata |= {
@@ -72,18 +79,20 @@ def _configs(network: RegistrationNet, record: dict[str, Any]) -> dict[str, Any]
     return {"train": train, "inference": inference | overlay | definition, "metadata": metadata}
 
 
-def _model_card(network: RegistrationNet, record: dict[str, Any]) -> str:
+def _model_card(network: BaseNet, record: dict[str, Any]) -> str:
     settings = record["settings"]
+    baseline = "before training" if network.record.without_model is None else "with no model"
     noise = "none" if str(settings["noise"]).lower() == "none" else f"{settings['noise']}, σ {settings['noise_sigma']}"
     return string.Template(resources.files(__package__).joinpath("model_card.md").read_text("utf-8")).substitute(
         version=rankreg.__version__,
         shape="×".join(map(str, network.shape)),
-        spacing_mm=f"{network.spacing_mm:g}",
+        spacing_mm="×".join(f"{side:g}" for side in np.atleast_1d(network.spacing_mm)),
+        start=_START[type(network)],
         scans=f"{len(settings['training_scans'])} {'scans' if settings['dataset_dir'] else 'generated phantoms'}",
         labels="with" if "labelled" in network.traits else "without",
         steps=record["steps"],
         loss=settings["loss"],
         noise=noise,
         held_out=len(set(settings["validation_scans"]) - set(settings["training_scans"])),
-        score=f"{record['metric']} {record['before']:.3f} before training, and {record['after']:.3f} after",
+        score=f"{record['metric']} {record['after']:.3f}, against {record['before']:.3f} {baseline}",
     )

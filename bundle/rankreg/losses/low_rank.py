@@ -48,12 +48,8 @@ class LowRankLoss(Similarity):
     def extra_repr(self) -> str:
         return f"rank={self.rank}, axis={self.axis}"
 
-    def analyse(self, fixed: Tensor) -> list[Tensor]:
-        """Uᵣ and Vᵣ, for each axis that is sliced."""
-        return [part for axis in self._axes(fixed) for part in self._vectors(fixed.detach().movedim(2 + axis, 2))]
-
-    def against(self, fixed: Tensor, *vectors: Tensor) -> Callable[[Tensor], Tensor]:
-        bases = self._bases(fixed, vectors)
+    def against(self, fixed: Tensor) -> Callable[[Tensor], Tensor]:
+        bases = self._bases(fixed)
 
         def loss(warped: Tensor) -> Tensor:
             # Uᵣᵀ F Vᵣ is Σᵣ, so projecting the difference gives Eq. 4 with less rounding.
@@ -85,9 +81,8 @@ class LowRankLoss(Similarity):
         flat = [axis for axis in range(3) if fixed.shape[2 + axis] == 1]
         return flat[:1] or ([0, 1, 2] if self.axis == "all" else [int(self.axis)])
 
-    def _bases(self, fixed: Tensor, vectors: Sequence[Tensor] = ()) -> list["_Basis"]:
-        vectors = vectors or self.analyse(fixed)
-        return list(map(_Basis, self._axes(fixed), vectors[::2], vectors[1::2]))
+    def _bases(self, fixed: Tensor) -> list["_Basis"]:
+        return [_Basis(axis, *self._vectors(fixed.detach().movedim(2 + axis, 2))) for axis in self._axes(fixed)]
 
     def _vectors(self, slices: Tensor) -> tuple[Tensor, Tensor]:
         rank = self.rank_for(slices.shape[3:])

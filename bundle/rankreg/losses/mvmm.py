@@ -15,6 +15,8 @@ from rankreg.ops import filters
 class MvMMLoss(LabelLoss):
     """Minus the log-likelihood of Eq. 5, for each member and voxel, so one bending weight serves all group sizes.
 
+    It is counted from what it would be if every member were a copy of the first.
+
     Args:
         appearance: the model of p(A | S): "ncc", "ecc", "mog" or "mask".
         sigma_vox: the width of the Gaussian in p(S | k), Eq. 6; one number, or one for each of z, y and x.
@@ -64,4 +66,7 @@ class MvMMLoss(LabelLoss):
             # A fixed member counts once for each mover. Or they could outvote it, and agree by erasing every structure.
             terms = torch.cat([terms[:, :1].expand(-1, movers - 1, -1, -1, -1, -1), terms], 1)
         likelihood = self.log_joint(terms).logsumexp(1, keepdim=True)
-        return -(likelihood * counts / counts.sum((2, 3, 4), keepdim=True)).sum() / terms.shape[:2].numel()
+        with torch.no_grad():  # a constant, which would otherwise hide all change in the log
+            agreed = self.log_joint(terms[:, :1].expand_as(terms)).logsumexp(1, keepdim=True)
+        shares = counts / counts.sum((2, 3, 4), keepdim=True).clamp_min(1)
+        return ((agreed - likelihood) * shares).sum() / terms.shape[:2].numel()

@@ -33,10 +33,6 @@ class Similarity(nn.Module):
         """The channels that are compared. A solver finds them once and warps them."""
         return image
 
-    def analyse(self, fixed: Tensor) -> list[Tensor]:
-        """Any work on the fixed image for which a GPU's caller must wait. `against` takes it as further arguments."""
-        return []
-
     def against(self, fixed: Tensor) -> Callable[[Tensor], Tensor]:
         """The loss as a function of the warped description alone."""
         raise NotImplementedError

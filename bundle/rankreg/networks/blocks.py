@@ -1,5 +1,7 @@
 """Convolutions for volumes or single planes, and the precision that they run in."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -7,11 +9,12 @@ from rankreg.ops.dispatch import fused
 
 
 class Conv(nn.Conv3d):
-    """Keeps the size, or divides it by `stride`. With `planar`, it looks within planes only."""
+    """Keeps the size, or divides it by `stride`."""
 
-    def __init__(self, inputs: int, outputs: int, planar: bool, size: int = 3, stride: int = 1) -> None:
-        kernel = (1 if planar else size, size, size)
-        super().__init__(inputs, outputs, kernel, stride, (kernel[0] // 2, size // 2, size // 2))
+    def __init__(self, inputs: int, outputs: int, kernel: Any, stride: Any = 1) -> None:
+        """Both sizes are one number, or one for each of z, y and x."""
+        super().__init__(inputs, outputs, kernel, stride)
+        self.padding = tuple(size // 2 for size in self.kernel_size)
 
     def forward(self, volume: Tensor) -> Tensor:
         if len(volume) == 1 and fused(volume) and not self.training and torch.backends.mkldnn.is_available():
@@ -25,8 +28,9 @@ class Conv(nn.Conv3d):
         return super().forward(volume)
 
 
-def conv_block(inputs: int, outputs: int, planar: bool, size: int = 3, stride: int = 1) -> nn.Sequential:
-    conv = Conv(inputs, outputs, planar, size, stride)
+def conv_block(inputs: int, outputs: int, planar: bool, stride: int = 1) -> nn.Sequential:
+    """With `planar`, it looks within planes only."""
+    conv = Conv(inputs, outputs, (1, 3, 3) if planar else 3, stride)
     nn.init.kaiming_normal_(conv.weight, 0.2)
     return nn.Sequential(conv, nn.LeakyReLU(0.2, inplace=True))
 

@@ -1,12 +1,12 @@
-"""The whole network: an affine stage, then dense stages that each see the images as the earlier ones left them."""
+"""The papers' form of network: an affine stage, then dense stages that each see the images as aligned so far."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rankreg.errors import unknown
+from rankreg.networks.base import BaseNet
 from rankreg.networks.evidence import Evidence
 from rankreg.networks.global_net import GlobalNet
 from rankreg.networks.local_net import LocalNet
@@ -15,24 +15,21 @@ from rankreg.ops.dispatch import is_recording
 from rankreg.ops.fields import group_mean, resize_field
 from rankreg.ops.sampling import compose, sample
 
-FORMAT = 1
-TRAITS = ("grouped", "slices", "labelled", "across_contrasts")
 
+class RegistrationNet(BaseNet):
+    """Finds the whole field itself, from matched centres.
 
-class RegistrationNet(nn.Module):
-    """Maps (batch, 2, z, y, x), fixed then moving, to a field (batch, 3, z, y, x) in voxels. Any size works.
-
-    With more channels, each is one more moving image, and the result has a batch entry for each. Members share all
-    weights, so one network takes any number of them in any order.
+    Members share all weights, so one network takes any number of them in any order. If it is "grouped", they also see
+    their group's mean features.
 
     Args:
         shape: the grid that it is trained on. One plane makes it a 2-D network.
         spacing_mm: that grid's voxel size, to which scans are resampled.
         scales: one dense stage for each entry, which sees the images reduced by that factor.
         width: the channels of each stage's first layer.
-        traits: which of these hold. "grouped": members see their group's mean features. "slices": it is a 2-D network
-            for the slices of volumes. "labelled": it learnt from labels. "across_contrasts": edges may run either way.
     """
+
+    format = 1
 
     def __init__(
         self,
@@ -42,19 +39,14 @@ class RegistrationNet(nn.Module):
         width: int = 16,
         **traits: bool,
     ) -> None:
-        super().__init__()
-        for name in traits.keys() - set(TRAITS):
-            raise unknown("network setting", name, ("scales", "width", *TRAITS))
-        self.shape, self.spacing_mm, self.scales = tuple(shape), spacing_mm, tuple(scales)
-        self.traits = {name: True for name in TRAITS if traits.get(name)}
-        self.planar = shape[0] == 1
+        super().__init__(shape, {"spacing_mm": spacing_mm, "scales": scales, "width": width}, traits)
+        self.spacing_mm, self.scales = spacing_mm, tuple(scales)
         self.affine = GlobalNet(width, self.planar)
         self.dense = nn.ModuleList(LocalNet(width, self.planar, "grouped" in self.traits) for _ in scales)
-        # The settings travel with the weights, as a tensor, which every loader of state dicts accepts.
-        settings = {"format": FORMAT, "shape": self.shape, "spacing_mm": spacing_mm, "scales": scales, "width": width}
-        self.settings_text = json.dumps(settings | self.traits)
-        self.register_buffer("settings", torch.tensor(list(self.settings_text.encode()), dtype=torch.uint8))
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def training_outputs(self, batch: Mapping[str, Tensor], implicit: bool) -> dict[str, Any]:
+        return {"fields": self(batch["image"], implicit, stages=True)}
 
     def forward(self, image: Tensor, implicit: bool = False, stages: bool = False) -> Tensor | list[Tensor]:
         """The final field or, with `stages`, a list of the field after each stage, for training.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from rankreg.networks.unet import folded
 from rankreg.ops import filters
 from rankreg.ops.correlation import LocalCorrelation
 from rankreg.ops.descent import force
@@ -43,5 +44,4 @@ class Evidence:
         return torch.cat(parts, 1).contiguous(memory_format=torch.channels_last_3d)
 
     def _folded(self, image: Tensor) -> Tensor:
-        sides = [side for pair in zip(self.nodes, self.block, strict=True) for side in pair]
-        return (3 * image - 1.5).view(-1, *sides).permute(0, 2, 4, 6, 1, 3, 5).flatten(1, 3)
+        return folded(3 * image - 1.5, self.block)

@@ -23,10 +23,10 @@ class LocalNet(nn.Module):
             nn.Sequential(conv_block(fine, coarse, planar, stride=2), conv_block(coarse, coarse, planar))
             for fine, coarse in steps
         )
-        self.narrow = nn.ModuleList(Conv(coarse, fine, planar, size=1) for fine, coarse in reversed(steps))
+        self.narrow = nn.ModuleList(Conv(coarse, fine, 1) for fine, coarse in reversed(steps))
         self.up = nn.ModuleList(conv_block(fine, fine, planar) for fine, _ in reversed(steps))
-        self.heads = nn.ModuleList(zeroed(Conv(channels, 3, planar, size=1)) for channels in reversed(widths))
-        self.shared = zeroed(Conv(widths[-1], widths[-1], planar, size=1)) if grouped else None
+        self.heads = nn.ModuleList(zeroed(Conv(channels, 3, 1)) for channels in reversed(widths))
+        self.shared = zeroed(Conv(widths[-1], widths[-1], 1)) if grouped else None
 
     def forward(self, evidence: Tensor, members: int) -> Tensor:
         """The batch is made of groups of `members`."""

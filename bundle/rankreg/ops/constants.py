@@ -9,8 +9,6 @@ from torch import Tensor
 
 from rankreg.ops.dispatch import is_recording
 
-_IN_GRAPHS: dict[int, Tensor] = {}  # a CUDA graph holds addresses only, and outlives the caches that own these
-
 
 class Constant:
     def __init__(self, array: np.ndarray) -> None:
@@ -24,8 +22,6 @@ class Constant:
         if (placed := self._placed.get(kind := (tensor.device, tensor.dtype))) is None:
             with torch.inference_mode(False):  # or later training could not use it
                 placed = self._placed[kind] = torch.from_numpy(self.array).to(*kind)
-        if placed.is_cuda and torch.cuda.is_current_stream_capturing():
-            _IN_GRAPHS[id(placed)] = placed
         return placed
 
 

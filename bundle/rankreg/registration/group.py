@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rankreg.geometry.transform import Transform
 from rankreg.losses.guidance import Guidance
-from rankreg.networks import RegistrationNet
+from rankreg.networks import BaseNet
 from rankreg.preprocessing.scan import Scan
 
 
@@ -19,8 +19,9 @@ class ScanGroup:
     fixed: Scan
     members: tuple[Scan, ...]
     transforms: tuple[Transform, ...]
-    network: RegistrationNet | None = None
+    network: BaseNet | None = None
     guidance: Guidance = Guidance()
+    described: tuple[Scan, ...] = ()  # the fixed scan and the members, as the network sees them
 
     @property
     def moving(self) -> Scan:

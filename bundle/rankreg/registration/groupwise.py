@@ -9,8 +9,10 @@ import torch
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
+from rankreg.networks import RegistrationNet, ResidualNet
 from rankreg.ops import filters
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration import suitability
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.matching import Matching
 from rankreg.registration.pairwise import Solver
@@ -21,6 +23,7 @@ from rankreg.registration.planning.rules import Rules, refinement
 from rankreg.registration.solution import Solution
 from rankreg.registration.solver import Descent
 from rankreg.registration.stages.network import Network
+from rankreg.registration.stages.residual import Description
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template, mean_matrix, mean_scan
 from rankreg.registration.stages.unfolding import Unfolding
@@ -34,14 +37,21 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     The most typical member only finds the starts. The template's space is then moved to the mean of all members, and
     again after every round. Members are taken in an order of their own content, so the given order changes nothing.
     """
+    notes: Sequence[str] = ()
+    if solver.network is not None:
+        objection = suitability.objection(solver.network, members, solver.refine)
+        notes = [objection] if objection else suitability.cautions(solver.network)
+        solver = solver.without_network() if objection else solver
     order = sorted(range(len(members)), key=lambda index: _fingerprint(members[index]))
     scans = [members[index] for index in order]
     ranked = by_typicality(scans)
     reference = scans[ranked[-1]]
     same_subject = solver.choices.same_subject
     detailed = False
-    if solver.kind == "deformable" and solver.network is None:
+    if solver.kind == "deformable" and not isinstance(solver.network, RegistrationNet):
         same_subject, detailed = _what_they_need(reference, scans[ranked[0]], solver)
+    if same_subject and isinstance(solver.network, ResidualNet) and not solver.network.record.smooth_pairs:
+        solver, notes = solver.without_network(), [suitability.ONE_PATIENT]
     starts, measured = [], []
     for scan in scans:
         planner = solver.planner(reference, scan)
@@ -58,7 +68,8 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     solutions = []
     for n, found in enumerate(done.group.transforms):
         plan = Plan(solver.kind, measured[n].same_contrast, done.stages, bool(same_subject))
-        solutions.append(Solution(found, plan, measured[n], tuple(level[n] for level in done.history[:-1])))
+        earlier = tuple(level[n] for level in done.history[:-1])
+        solutions.append(Solution(found, plan, measured[n], earlier, tuple(notes)))
     alike = [n for n in range(len(scans)) if n not in unlike]
     template = mean_scan([scans[n] for n in alike], [solutions[n].transform for n in alike], grid)
     return template, [solutions[place] for place in np.argsort(order)]
@@ -81,7 +92,7 @@ def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int,
     centring = Centring(rigid=solver.kind == "rigid")
     stages: list[Stage] = [centring]
     levels: Sequence[Descent | Matching]
-    if solver.network is not None:
+    if isinstance(solver.network, RegistrationNet):
         stages.append(Network(common_space=True))
         levels = refinement(rules.free(same_contrast), solver.labelled) if solver.refine else []
     elif solver.choices.transform != "deformable":
@@ -92,6 +103,8 @@ def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int,
         levels = rules.group_levels(same_contrast)
     for level in levels:
         stages += [Template(level.spacing_mm, unlike), level, centring]
+    if isinstance(solver.network, ResidualNet):
+        stages += [Description(common_space=True), *solver.corrections(rules.fixed, rules.moving), centring]
     return [*stages, Unfolding()]
 
 

@@ -3,21 +3,25 @@
 import dataclasses
 from collections.abc import Sequence
 
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.losses.guidance import Guidance
-from rankreg.networks import RegistrationNet
+from rankreg.networks import BaseNet, ResidualNet
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration import suitability
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import plain_starts
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning.measurements import Measurements
 from rankreg.registration.planning.planner import Planner
-from rankreg.registration.planning.rules import refinement
+from rankreg.registration.planning.rules import Rules, refinement
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.initialization import Initialization
 from rankreg.registration.stages.network import Network
+from rankreg.registration.stages.residual import Correction, Description
+from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.unfolding import Unfolding
 
 
@@ -25,7 +29,7 @@ from rankreg.registration.stages.unfolding import Unfolding
 class Solver:
     """How to register: by a given `plan` or one derived with `choices`, and with a network if there is one."""
 
-    network: RegistrationNet | None = None
+    network: BaseNet | None = None
     refine: bool = True
     plan: Plan | None = None
     choices: Choices = Choices()
@@ -40,19 +44,26 @@ class Solver:
         """Whether there is a network that learnt from labels."""
         return self.network is not None and "labelled" in self.network.traits
 
+    def without_network(self) -> "Solver":
+        return dataclasses.replace(self, network=None, refine=True)
+
     def __call__(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None = None) -> list[Solution]:
-        """One solution for each member. A network sees them as one group; otherwise each is a pair of its own."""
-        if self.network is not None and not self.refine:
-            return self._network_alone(fixed, members, initial)
-        if self.plan is not None:
-            return [self._by_plan(self.plan, fixed, member, initial) for member in members]
-        if self.network is not None:
-            return self._after_network(fixed, members, initial)
-        solutions = []
-        for member in members:
-            planner = self.planner(fixed, member, initial)
-            solutions.append(self._solution(planner.register(), planner.measured))
-        return solutions
+        """One solution for each member. A cascade sees them as one group; otherwise each is a pair of its own."""
+        if self.network is None or (self.plan and self.plan.holds(Network, Description)):  # such a plan says it all
+            return [self._solution(*self._solved(fixed, member, initial)) for member in members]
+        if isinstance(self.network, ResidualNet) and len(members) > 1:
+            return [self(fixed, [member], initial)[0] for member in members]
+        if objection := suitability.objection(self.network, [fixed, *members], self.refine):
+            return _noted(self.without_network()(fixed, members, initial), [objection])
+        if isinstance(self.network, ResidualNet):
+            solutions = [self._corrected(self.network, fixed, members[0], initial)]
+        elif self.plan is not None:
+            solutions = dataclasses.replace(self, plan=self.plan.with_network(self.labelled))(fixed, members, initial)
+        elif self.refine:
+            solutions = self._after_cascade(fixed, members, initial)
+        else:
+            solutions = self._cascade_alone(fixed, members, initial)
+        return _noted(solutions, suitability.cautions(self.network))
 
     def planner(self, fixed: Scan, moving: Scan, initial: Transform | None = None) -> Planner:
         return Planner(self._pair(fixed, moving, initial), self.choices, search=initial is None)
@@ -61,19 +72,39 @@ class Solver:
         start = initial or Transform.linear(fixed.source, moving.source).to(fixed.values.device)
         return ScanGroup(fixed, (moving,), (start,), self.network, self.guidance)
 
-    def _by_plan(self, plan: Plan, fixed: Scan, moving: Scan, initial: Transform | None) -> Solution:
+    def _solved(self, fixed: Scan, moving: Scan, initial: Transform | None) -> tuple[Pipeline, Measurements | None]:
         """A user's start is the only one."""
-        stages = [stage for stage in plan.stages if initial is None or not isinstance(stage, Initialization)]
-        done = Pipeline(self._pair(fixed, moving, initial)).then(stages)
-        return Solution(done.group.transform, plan, None, _earlier(done))
+        if self.plan is None:
+            planner = self.planner(fixed, moving, initial)
+            return planner.register(), planner.measured
+        stages = [stage for stage in self.plan.stages if initial is None or not isinstance(stage, Initialization)]
+        return Pipeline(self._pair(fixed, moving, initial)).then(stages), None
 
-    def _network_alone(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None) -> list[Solution]:
+    def _corrected(self, network: ResidualNet, fixed: Scan, moving: Scan, initial: Transform | None) -> Solution:
+        """The network describes the scans, the solver aligns them, and the network corrects what is left."""
+        begun = Pipeline(self._pair(fixed, moving, initial)).then([Description()])
+        solver = self
+        if network.denoises and self.choices.preset == "default":  # what was under the noise is only partly known
+            solver = dataclasses.replace(self, choices=dataclasses.replace(self.choices, preset="smooth"))
+        solved, measured = solver._solved(begun.group.fixed, begun.group.moving, initial)
+        if measured and measured.same_subject and not network.record.smooth_pairs:
+            return _noted(self.without_network()(fixed, [moving], initial), [suitability.ONE_PATIENT])[0]
+        group = dataclasses.replace(solved.group, described=begun.group.described)
+        done = Pipeline(group, (*begun.stages, *solved.stages), solved.history)
+        return self._solution(done.then(self.corrections(fixed.grid, moving.grid)), measured)
+
+    def corrections(self, fixed: Grid, moving: Grid) -> list[Stage]:
+        """What a `ResidualNet` adds after the solver."""
+        levels = Rules(fixed, moving, noise=0).on_classes() if self.labelled and self.refine else []
+        return [*levels, Correction(), Unfolding()]
+
+    def _cascade_alone(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None) -> list[Solution]:
         centres = [(member.source, plain_starts(fixed.source, member.source)[-1]) for member in members]
         starts = [initial or Transform.linear(fixed.source, grid, matrix) for grid, matrix in centres]
         done = Pipeline(ScanGroup(fixed, tuple(members), tuple(starts), self.network)).then([Network(), Unfolding()])
         return [Solution(transform, None) for transform in done.group.transforms]
 
-    def _after_network(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None) -> list[Solution]:
+    def _after_cascade(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None) -> list[Solution]:
         planners = [self.planner(fixed, member, initial) for member in members]
         begun = [planner.first_level() for planner in planners]
         scans, starts = (tuple(each.group.moving for each in begun), tuple(each.group.transform for each in begun))
@@ -85,9 +116,17 @@ class Solver:
             solutions.append(self._solution(predicted.then([*levels, Unfolding()]), planner.measured))
         return solutions
 
-    def _solution(self, done: Pipeline, measured: Measurements) -> Solution:
-        plan = Plan(self.kind, measured.same_contrast, done.stages, bool(measured.same_subject))
+    def _solution(self, done: Pipeline, measured: Measurements | None) -> Solution:
+        if measured is None:
+            assert self.plan is not None
+            plan = dataclasses.replace(self.plan, stages=done.stages)
+        else:
+            plan = Plan(self.kind, measured.same_contrast, done.stages, bool(measured.same_subject))
         return Solution(done.group.transform, plan, measured, _earlier(done))
+
+
+def _noted(solutions: Sequence[Solution], notes: Sequence[str]) -> list[Solution]:
+    return [dataclasses.replace(solution, notes=(*solution.notes, *notes)) for solution in solutions]
 
 
 def _earlier(pair: Pipeline) -> tuple[Transform, ...]:

@@ -18,6 +18,7 @@ from rankreg.registration.stages.linear import Linear, LinearDescent
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
 from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, BlankRim, Crop, Swap
+from rankreg.registration.stages.residual import ClassAlignment, Correction, Description
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template
 from rankreg.registration.stages.unfolding import Unfolding
@@ -37,6 +38,9 @@ STAGES: dict[str, type[Stage]] = {
     "elastic": Elastic,
     "deformable": Deformable,
     "network": Network,
+    "description": Description,
+    "class_alignment": ClassAlignment,
+    "correction": Correction,
     "template": Template,
     "centring": Centring,
     "missing_tissue": MissingTissue,
@@ -84,11 +88,14 @@ class Plan:
         plan = cls(**settings)
         if not any(stage.is_level for stage in plan.stages):
             raise InputError("a plan needs a stage that moves the scan")
-        if plan.transform != "deformable" and any(isinstance(s, Elastic | Deformable | Network) for s in plan.stages):
+        if plan.transform != "deformable" and plan.holds(Elastic, Deformable, Network, Correction):
             raise InputError(f"a plan for a {plan.transform} transform cannot hold a stage that deforms")
         if plan.stages.count(Swap()) % 2:
             raise InputError("each swap stage needs another, which swaps the scans back")
         return plan
+
+    def holds(self, *kinds: type[Stage]) -> bool:
+        return any(isinstance(stage, kinds) for stage in self.stages)
 
     def as_dict(self) -> dict[str, Any]:
         stages = [{"stage": _NAMES[type(stage)]} | dataclasses.asdict(stage) for stage in self.stages]
@@ -96,7 +103,7 @@ class Plan:
         return {"format": FORMAT, "transform": self.transform, **findings, "stages": stages}
 
     def with_network(self, labelled: bool) -> "Plan":
-        """A network takes the place of all that follows the choice of a start, but for the last free levels."""
+        """A cascade takes the place of all that follows the choice of a start, but for the last free levels."""
         levels = [stage for stage in self.stages if isinstance(stage, Deformable)]
         if not levels:
             raise InputError("this plan has no deformable stage to refine a network's field with")

@@ -17,6 +17,7 @@ class Solution:
     plan: Plan | None  # None if a network worked alone
     measurements: Measurements | None = None  # None if nothing was planned
     earlier: tuple[Transform, ...] = ()  # after each level but the last
+    notes: tuple[str, ...] = ()  # for the user, about the model
 
     @property
     def same_contrast(self) -> bool:

@@ -5,7 +5,16 @@ from collections.abc import Mapping, Sequence
 from rankreg.report.page import Html, chart, page
 from rankreg.report.registration import LEGEND
 
-_CURVES = {"loss": "Training loss", "dice": "Validation Dice", "correlation": "Validation local correlation"}
+_CURVES = {
+    "dice": "Validation Dice; step 0 is with no model",
+    "correlation": "Validation local correlation; step 0 is with no model",
+    "similarity": "Loss: difference between the images",
+    "labels": "Loss: disagreement of the warped labels",
+    "classes": "Loss: finding the structures in one scan",
+    "denoising": "Loss: taking out the added noise",
+    "bending": "Loss: bending of the field",
+    "compression": "Loss: compression of tissue",
+}
 
 
 def training_page(facts: Mapping[str, object], log: Sequence[Mapping[str, float]], pair: str, pictures: Html) -> str:

@@ -17,10 +17,10 @@ from rankreg.errors import InputError
 from rankreg.losses import RegistrationLoss
 from rankreg.metrics.overlap import dice
 from rankreg.metrics.structures import mean_of, score_structures
-from rankreg.networks import RegistrationNet
+from rankreg.networks import BaseNet
+from rankreg.preprocessing.scan import Scan
 from rankreg.training import distributed
 from rankreg.training.options import flag
-from rankreg.training.replay import Replay
 from rankreg.workflows.register.run import Registration, register
 
 _DISTANCES = ("hausdorff_mm", "hd95_mm", "mean_surface_mm")
@@ -28,16 +28,11 @@ _GRADIENT_LIMIT = 2.0  # times the recent mean norm
 
 
 class Trainer(SupervisedTrainer):
-    """MONAI's trainer, run as one long epoch that a `Schedule` ends. The loss is given the whole batch.
-
-    With `cuda_graph`, a GPU replays each forward and backward pass as one graph. That needs a fixed member.
-    """
+    """MONAI's trainer, run as one long epoch that a `Schedule` ends. The network and the loss get the whole batch."""
 
     loss_function: RegistrationLoss
 
-    def __init__(
-        self, handlers: Sequence[Any], max_epochs: int = 1, cuda_graph: bool = False, **arguments: Any
-    ) -> None:
+    def __init__(self, handlers: Sequence[Any], max_epochs: int = 1, **arguments: Any) -> None:
         if max_epochs != 1:
             raise InputError("training is one long epoch; set its length with --steps or --max_minutes")
         super().__init__(max_epochs=1, decollate=False, **arguments)
@@ -45,14 +40,10 @@ class Trainer(SupervisedTrainer):
         self.gradient_norm = torch.zeros((), device=self.device)  # a running mean
         self.resources = contextlib.ExitStack()  # what handlers hold until the run ends, however it does
         self._parameters = list(self.network.parameters())
-        replays = flag("cuda_graph", cuda_graph) and self.device.type == "cuda"
-        implicit = isinstance(self.inferer, StagesInferer) and self.inferer.implicit
-        self._replay = Replay(self._differentiate, self.device) if replays and not implicit else None
-        # A loss that does not suit the data should say so before anything is written.
-        batch = default_collate([self.data_loader.dataset[0]])  # type: ignore[union-attr]
-        self.loss_function([torch.zeros(batch["image"].shape[1] - 1, 3, *batch["image"].shape[2:])], batch)
         self.loss_function.to(self.device)
         self.network.train()
+        with torch.no_grad():  # a loss that does not suit the data should say so before anything is written
+            self._terms(default_collate([self.data_loader.dataset[0]]))  # type: ignore[union-attr]
         for handler in handlers:  # MONAI would attach them before it sets the network and the optimiser
             handler.attach(self)
         self.logger.disabled = True  # the `Log` handler reports progress, and errors reach the caller
@@ -63,17 +54,17 @@ class Trainer(SupervisedTrainer):
             super().run()
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Tensor]:
-        batch = {key: value.to(self.device) for key, value in batchdata.items()}
-        loss = self._replay(self.loss_function.analysed(batch)) if self._replay else self._differentiate(batch)
+        self.optimizer.zero_grad()
+        terms = self._terms(batchdata)
+        loss = torch.stack(list(terms.values())).sum()
+        loss.backward()
         self._limit_gradient()
         self.optimizer.step()
-        return {"loss": loss}
+        return {name: value.detach() for name, value in {"loss": loss, **terms}.items()}
 
-    def _differentiate(self, batch: Mapping[str, Any]) -> Tensor:
-        self.optimizer.zero_grad()
-        loss = self.loss_function(self.inferer(batch["image"], self.network), batch)
-        loss.backward()
-        return loss.detach()
+    def _terms(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        placed: Any = {key: value.to(self.device) for key, value in batch.items()}
+        return self.loss_function(self.inferer(placed, self.network), placed)
 
     def _limit_gradient(self) -> None:
         """A limit that follows the gradient's own size suits any loss. It stays on the device, so nothing waits."""
@@ -91,19 +82,19 @@ class StagesInferer(Inferer):
     def __init__(self, implicit: bool = False) -> None:
         self.implicit = flag("implicit", implicit)
 
-    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Tensor]:
-        return network(inputs, self.implicit, stages=True)
+    def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return network.training_outputs(inputs, self.implicit)
 
 
 class RegisterInferer(Inferer):
-    """Registers a pair with a network, exactly as `rankreg.register` does."""
+    """Registers a pair exactly as `rankreg.register` does, with a network or with none."""
 
-    def __init__(self, refine: bool = False) -> None:
+    def __init__(self, refine: bool = True) -> None:
         self.refine = flag("refine", refine)
 
     def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> Registration:
-        device = next(network.parameters()).device
-        return register(inputs["fixed"]["image"], inputs["moving"]["image"], network, refine=self.refine, device=device)
+        images, refine = (inputs["fixed"]["image"], inputs["moving"]["image"]), self.refine or network is None
+        return register(*images, network, refine=refine, device=kwargs["device"])
 
 
 class PairEvaluator(Evaluator):
@@ -117,7 +108,7 @@ class PairEvaluator(Evaluator):
         self,
         device: torch.device,
         dataset: Dataset,
-        network: RegistrationNet,
+        network: BaseNet,
         inferer: Inferer,
         handlers: Sequence[Any] = (),
         distances: bool = False,
@@ -125,7 +116,8 @@ class PairEvaluator(Evaluator):
         self.distances, self.resources = distances, contextlib.ExitStack()
         loader = DataLoader(dataset, batch_size=None, collate_fn=lambda pair: pair, generator=torch.Generator())
         super().__init__(device, loader, val_handlers=handlers, decollate=False)
-        self.network, self.inferer = network, inferer
+        self.dataset: Any = dataset
+        self.network, self.inferer, self.with_model = network, inferer, True
         self.scores: list[dict[str, float]] = []
         self.add_event_handler(Events.STARTED, self.scores.clear)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._average)
@@ -138,10 +130,11 @@ class PairEvaluator(Evaluator):
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
         try:
             with self.mode(self.network):
-                result = self.inferer(batchdata, self.network)
+                network: Any = self.network if self.with_model else None
+                result = self.inferer(batchdata, network, device=self.state.device)
         except FloatingPointError as error:
             raise InputError("training has diverged; start again with a lower --learning_rate") from error
-        scores = {"correlation": result.correlation}
+        scores = {"correlation": _correlation(result, batchdata)}
         truth, labels = batchdata["fixed"]["label"], batchdata["moving"]["label"]
         if truth is not None and labels is not None and len(truth.ids) > 1:
             warped = result.warp(labels, truth.grid)
@@ -157,3 +150,11 @@ class PairEvaluator(Evaluator):
         for name in ("correlation", "dice"):
             if values := [scores[name] for scores in self.scores if name in scores]:
                 self.state.metrics[name] = float(np.mean(values))
+
+
+def _correlation(result: Registration, pair: Mapping[str, Any]) -> float:
+    """Of the scans before noise was added, or a field would score by following the noise."""
+    if "clean" not in pair["fixed"]:
+        return result.correlation
+    scans = (Scan.of([pair[role]["clean"]], device=result.scans[0].values.device) for role in ("fixed", "moving"))
+    return result.solution.alignment(*scans).correlation(result.solution.same_contrast)

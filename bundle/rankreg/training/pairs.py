@@ -20,6 +20,7 @@ from rankreg.losses import LabelLoss
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.stages.network import grid_about, resampled
 from rankreg.training import distributed
+from rankreg.training.classes import Classes
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import number
 
@@ -31,7 +32,8 @@ class TrainingPairs(Dataset):
 
     Sample n depends on (seed, n) alone, so a resumed run sets `skipped`, and several processes take turns.
     Moving subjects come from `moving_cohort` if there is one.
-    With a `label_loss`, each member also carries the "anatomy" that this loss compares.
+    With a `label_loss` and its `classes`, each member also carries the "anatomy" that this loss compares.
+    `degrade` adds noise to a whole scan, where the solver must err as it will in use.
     """
 
     def __init__(
@@ -42,32 +44,38 @@ class TrainingPairs(Dataset):
         members: int = 2,
         moving_cohort: Cohort | None = None,
         label_loss: LabelLoss | None = None,
+        classes: Classes | None = None,
+        degrade: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.cohort, self.moving_cohort, self.label_loss = cohort, moving_cohort or cohort, label_loss
+        self.cohort, self.moving_cohort = cohort, moving_cohort or cohort
+        self.label_loss, self.classes, self.degrade = label_loss, classes, degrade
         self.transform, self.seed, self.skipped = transform, seed, 0
         self._rank, self._world_size = distributed.rank(), distributed.world_size()
         self.members = number("members", members, whole=True)
-        self.fixed_names, self.moving_names = map(self._usable, (cohort, self.moving_cohort))
+        self.fixed_names, self.moving_names = (
+            each.labelled_names if label_loss else each.training_names for each in (cohort, self.moving_cohort)
+        )
         others = len(self.moving_names) - bool(set(self.fixed_names) & set(self.moving_names))
         if not 2 <= self.members <= others + 1:
             raise InputError(f"members must be from 2 to {others + 1}, as many as these scans allow, not {members}")
-        self.ids = np.union1d([0, *cohort.label_ids], self.moving_cohort.label_ids).astype(np.int64)
         voxels = max(image.grid.voxels for image in cohort.images.values())
-        self._anatomy = functools.lru_cache(_ANATOMY_BYTES // (8 * len(self.ids) * voxels))(self._describe)
+        kept = _ANATOMY_BYTES // (8 * classes.count * voxels) if classes else 0
+        self._anatomy = functools.lru_cache(kept)(self._describe)
+        self._classes_of = functools.cache(self._merge_labels)
 
-    def _usable(self, cohort: Cohort) -> list[str]:
-        if self.label_loss is None:
-            return cohort.training_names
-        names = [name for name in cohort.training_names if name in cohort.labels]
-        if len(names) < 2 or not cohort.label_ids:
-            raise InputError(f"{cohort.folder}: this loss needs labels for two or more of the training scans")
-        return names
+    def _position(self, index: int) -> int:
+        """In the series that all processes share."""
+        return (self.skipped + index) * self._world_size + self._rank
+
+    def _merge_labels(self, cohort: Cohort, name: str) -> LabelMap:
+        assert self.classes is not None
+        return self.classes.of(cohort.labels[name])
 
     def __len__(self) -> int:
         return 2**31 - 1
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        random = np.random.default_rng([self.seed, (self.skipped + index) * self._world_size + self._rank])
+        random = np.random.default_rng([self.seed, self._position(index)])
         fixed = self.fixed_names[random.integers(len(self.fixed_names))]
         moving = random.choice([name for name in self.moving_names if name != fixed], self.members - 1, replace=False)
         stack = self.cohort.images[fixed].grid.slices_first()
@@ -89,11 +97,11 @@ class TrainingPairs(Dataset):
         shape = (1, *scan.grid.slices_first().shape_at(spacing_mm)[1:]) if planar else scan.grid.shape_at(spacing_mm)
         grid = grid_about(scan.grid, shape, spacing_mm)
         image = resampled(scan, grid, np.eye(4))[:, :1]
-        shares = Transform.linear(grid, scan.grid).resample_shares(cohort.labels[name], self.ids, grid)[:, :-1]
+        labels = self._classes_of(cohort, name)
+        shares = Transform.linear(grid, scan.grid).resample_shares(labels, labels.ids, grid)[:, :-1]
         if planar:  # each slice on its own
-            return self.label_loss.describe(image.transpose(0, 2), shares.transpose(0, 2)).transpose(
-                0, 2
-            ).contiguous(), grid
+            slices = self.label_loss.describe(image.transpose(0, 2), shares.transpose(0, 2))
+            return slices.transpose(0, 2).contiguous(), grid
         return self.label_loss.describe(image, shares), grid
 
 

@@ -1,5 +1,6 @@
 """Using a training run: finding it, and writing what its network makes of a set of pairs."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ class FinishedRun:
         if not output_dir and not records:
             raise InputError(f"no finished training run under {RUNS}/; name one with --output_dir")
         self.folder = output_dir or records[-1].parent
-        self.settings = read_record(self.folder)["settings"]
+        record = read_record(self.folder)
+        self.settings, self._trained_on = record["settings"], set(record.get("training_sha256", ()))
 
     def folder_of(self, option: str) -> Path | None:
         return Path(self.settings[option]) if self.settings.get(option) else None
@@ -38,6 +40,20 @@ class FinishedRun:
         held_out = self.settings["validation_scans"]  # in a very small folder, these were trained on too
         seen = set(self.settings["training_scans"] if own else ()) - set(held_out)
         return [name for name in cohort.names if name not in seen]
+
+    def scored(self, cohort: Cohort) -> list[str]:
+        """As `unseen`, with a warning about any that the network has learnt from all the same."""
+        names = self.unseen(cohort)
+        own = (cohort.folder and cohort.folder.resolve()) == self.folder_of("dataset_dir")
+        seen = [
+            name
+            for name, digest in zip(names, cohort.digests(names), strict=True)
+            if digest in self._trained_on or (own and name in self.settings["training_scans"])
+        ]
+        if seen:
+            note = f"{len(seen)} of these {len(names)} scans were trained on, so new scans will score lower"
+            logging.getLogger("rankreg").warning(note)
+        return names
 
 
 class ResultWriter:

@@ -6,7 +6,7 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rankreg.io.digest import sha256
 from rankreg.io.manifest import drop_from_manifest, own_files
 from rankreg.io.output import check_output, clear_partial, held, staged_output
 from rankreg.networks.checkpoint import MODEL_FILE
+from rankreg.training.cohort import Cohort
 from rankreg.training.options import flag
 
 RUNS = Path("runs")
@@ -40,10 +41,13 @@ class Run:
     A run that is to replace another works in the subfolder retraining/, and takes the other's place once it is done.
     """
 
-    def __init__(self, output_dir: Path | None, settings: dict[str, Any], overwrite: bool = False) -> None:
+    def __init__(
+        self, output_dir: Path | None, settings: dict[str, Any], overwrite: bool = False, cohorts: Sequence[Cohort] = ()
+    ) -> None:
         self.settings = json.loads(json.dumps(settings, default=_as_text))
         folders = [self.settings.get(name) for name in ("dataset_dir", "moving_dataset_dir")]
         self._scans = [sha256(folder) for folder in folders if folder]
+        self._trained_on = sorted({digest for each in cohorts for digest in each.digests(each.training_names)})
         self.folder = self.working = output_dir or RUNS
         self._named, self._overwrite, self.resumes = output_dir is not None, flag("overwrite", overwrite), False
         self._versions = [rankreg.__version__]
@@ -120,6 +124,7 @@ class Run:
 
     def _record(self, folder: Path, **state: Any) -> None:
         identity = {"rankreg": self._versions, "scans_sha256": self._scans, "settings": self.settings}
+        identity["training_sha256"] = self._trained_on
         write_text(folder / RECORD, json.dumps({"format": 1, **state, **identity}, indent=2))
 
 

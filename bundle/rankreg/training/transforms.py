@@ -17,6 +17,7 @@ from torch import Tensor
 from rankreg.errors import InputError, unknown
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, translation
+from rankreg.ops import filters
 from rankreg.preprocessing.normalisation import normalised
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.stages.network import grid_about, resampled
@@ -26,7 +27,7 @@ Subject = Mapping[Hashable, Any]
 NOISES = ("none", "gaussian", "rician")
 
 
-def _generator(subject: Subject, purpose: str) -> torch.Generator:
+def generator_for(subject: Subject, purpose: str) -> torch.Generator:
     return torch.Generator().manual_seed(zlib.crc32(f"{subject['seed']} {purpose}".encode()))
 
 
@@ -68,9 +69,35 @@ class AddNoised(MapTransform):
         result = dict(data)
         for key in self.keys:
             result[key] = dataclasses.replace(
-                data[key], values=self.add(data[key].values, _generator(data, f"noise {key}"))
+                data[key], values=self.add(data[key].values, generator_for(data, f"noise {key}"))
             )
         return result
+
+
+class VaryContrastd(MapTransform):
+    """A random gamma and a random bias field, for an image in [0, 1]. `jitter` sets the size of both."""
+
+    def __init__(self, keys: KeysCollection, jitter: float) -> None:
+        super().__init__(keys)
+        self.jitter = number("jitter", jitter, zero=True)
+
+    def __call__(self, data: Subject) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.keys:
+            values, generator = data[key].values, generator_for(data, f"contrast {key}")
+            gamma, gain = self.jitter * torch.randn(2, generator=generator)
+            knots = (1.5 * (gain + self.jitter * torch.randn(1, 1, 3, 3, 3, generator=generator))).exp()
+            bias = filters.resize((3, 3, 3), tuple(values.shape))(knots)[0, 0]
+            varied = (values.clamp_min(1e-4).log() * (3 * gamma).exp()).exp() * bias
+            result[key] = dataclasses.replace(data[key], values=varied)
+        return result
+
+
+class KeepCleand(MapTransform):
+    """Keep the image as "clean", so that losses and scores can see it without the noise that follows."""
+
+    def __call__(self, data: Subject) -> dict[Hashable, Any]:
+        return {**data, "clean": data[self.keys[0]]}
 
 
 class CropToLabeld(MapTransform):
@@ -131,7 +158,7 @@ class ToNetworkGridd(MapTransform):
             if slices > self.shape[0]:
                 index = round(data["height_mm"] / grid.spacing_mm[0] + (slices - 1) / 2)
                 grid = grid.cropped(grid.box([index, 0, 0], [index, *grid.shape[1:]]))
-            change = self.jitter * torch.randn(3, 4, generator=_generator(data, "jitter")).numpy()
+            change = self.jitter * torch.randn(3, 4, generator=generator_for(data, "jitter")).numpy()
             change[:, 3] *= np.divide(self.shape, 2)
             in_voxels = np.eye(4)
             in_voxels[:3] += change * np.outer(grid.spans, [*grid.spans, 1])

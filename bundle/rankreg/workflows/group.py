@@ -29,7 +29,7 @@ from rankreg.registration.groupwise import solve_group
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.report.group import group_page
-from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for, usual_choices
+from rankreg.workflows.inputs import Model, check_alike, notes_on, notes_on_model, solver_for, usual_choices
 from rankreg.workflows.record import checked, model_input, paths_of, provenance, write_result
 
 OUTPUTS = ("template.nii.gz", "fields", "inverse_fields", "warped", "report.html", "result.json")
@@ -121,6 +121,7 @@ def register_group(
     scans = [Scan.of([image], device=place) for image in members.values()]
     notes = [note for image, scan in zip(members.values(), scans, strict=True) for note in notes_on([image], scan)]
     mean, solutions = solve_group(scans, solver)
+    notes += notes_on_model(solutions)
     low, high = np.median([useful_range(image.values) for image in members.values()], 0).tolist()
     template = Image(low + (high - low) * mean.on_source(mean.values[0, 0]).cpu(), mean.source, "template")
     transforms = [solution.transform.to("cpu") for solution in solutions]

@@ -1,6 +1,7 @@
 """Checks and preparation that the workflows share."""
 
-import dataclasses
+import collections
+import copy
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -14,17 +15,17 @@ from rankreg.geometry.transform import Transform
 from rankreg.io.paths import FilePath
 from rankreg.io.points import Points
 from rankreg.losses.guidance import Guidance, OwnSimilarity
-from rankreg.networks import RegistrationNet
+from rankreg.networks import BaseNet
 from rankreg.networks.checkpoint import load_network
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.plan import KINDS, Plan
 from rankreg.registration.planning.constants import PRESETS
 from rankreg.registration.planning.trials import Choices
+from rankreg.registration.solution import Solution
 from rankreg.registration.solver import METRICS
-from rankreg.registration.stages.network import Network
 
-Model = FilePath | RegistrationNet | None
+Model = FilePath | BaseNet | None
 _log = logging.getLogger("rankreg")
 _SAME = {"same": True, "different": False}
 _CHOICES = {
@@ -61,7 +62,7 @@ def solver_for(
         raise InputError("with no model and no refinement there is nothing to do")
     if not refine and (ignored := [*given, *["plan"] * (plan is not None), *["metric"] * bool(own_metric)]):
         raise InputError(f"the network alone has no use for the {ignored[0]}; let it be refined")
-    network = model if model is None or isinstance(model, RegistrationNet) else load_network(model, device)
+    network = None if model is None else _network_on(device, model)
     solver = Solver(
         network,
         refine,
@@ -71,9 +72,14 @@ def solver_for(
     )
     if network is not None and solver.kind != "deformable":
         raise InputError(f"a model gives a deformable transform, not a {solver.kind} one")
-    if network is not None and solver.plan and not any(isinstance(stage, Network) for stage in solver.plan.stages):
-        solver = dataclasses.replace(solver, plan=solver.plan.with_network(solver.labelled))
     return solver
+
+
+def _network_on(device: torch.device, model: FilePath | BaseNet) -> BaseNet:
+    """A caller's own network stays where it is."""
+    if not isinstance(model, BaseNet):
+        return load_network(model, device)
+    return model if next(model.parameters()).device == device else copy.deepcopy(model).to(device)
 
 
 def usual_choices(images: Sequence[Image], otherwise: Choices = Choices()) -> Choices:
@@ -98,6 +104,18 @@ def check_labels_lie_on(labels: LabelMap, grid: Grid, image_name: str) -> None:
 def check_axes_suit(points: Points, transform: Transform, name: str) -> None:
     if len(points.axes) == 2 and not transform.is_planar:
         raise InputError(f"{name}: has no z column, and the transform is 3-D")
+
+
+def notes_on_model(solutions: Sequence[Solution]) -> list[str]:
+    """Each note once, and logged too."""
+    counts = collections.Counter(note for solution in solutions for note in solution.notes)
+    notes = [
+        note if count == len(solutions) else f"for {count} of {len(solutions)} scans, {note}"
+        for note, count in counts.items()
+    ]
+    for note in notes:
+        _log.warning(note)
+    return notes
 
 
 def notes_on(channels: Sequence[Image], scan: Scan) -> list[str]:

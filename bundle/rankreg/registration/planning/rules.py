@@ -14,6 +14,7 @@ from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Kind, Linear, LinearDescent
+from rankreg.registration.stages.residual import ClassAlignment
 from rankreg.registration.stages.stage import Stage
 
 Metrics = Mapping[str, float] | None  # a user's, in place of each level's own
@@ -104,6 +105,11 @@ class Rules:
             return [*early[: self.trial_levels], *later, constants.FINE]
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
         return [*stiffened, constants.FINE]
+
+    def on_classes(self) -> list[Stage]:
+        """After the solver, on a network's class probabilities. Far from the structures, the field stays as it is."""
+        levels = dataclasses.replace(self, detailed=False).free(same_contrast=True)[1:]
+        return [ClassAlignment(**dataclasses.asdict(level) | constants.ON_CLASSES) for level in levels]
 
     def finer_detail(self) -> list[Deformable]:
         """A few steps on the scans' own voxels, where the usual budget stops short of them."""
@@ -216,7 +222,7 @@ class Rules:
 
 
 def refinement(levels: Sequence[Deformable], labelled: bool) -> list[Deformable]:
-    """What follows a network. One that learnt from labels knows better than the intensities, and is only touched up."""
+    """What follows a cascade. One that learnt from labels knows better than the intensities, and is only touched up."""
     if labelled:
         return [dataclasses.replace(levels[-1], anchored=True, **constants.TOUCH_UP)]
     return [dataclasses.replace(level, anchored=True) for level in levels[-2:]]

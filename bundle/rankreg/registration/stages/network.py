@@ -1,4 +1,4 @@
-"""A trained network as a stage of registration."""
+"""A network of the papers' form as a stage of registration."""
 
 import dataclasses
 import math
@@ -30,7 +30,7 @@ class Network(Stage):
     common_space: bool = False  # the members meet in their own mean space, and not at the fixed scan
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        if group.network is None:
+        if not isinstance(group.network, RegistrationNet):
             raise InputError("the plan has a network stage, so it needs the model that it was made with")
         fixed = group.fixed.grid if self.common_space else group.fixed
         return group.with_transforms(predict(fixed, group.members, group.transforms, group.network))

@@ -22,7 +22,7 @@ from rankreg.io.paths import FilePath
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.plan import Plan
 from rankreg.workflows.exchange import check_forms
-from rankreg.workflows.inputs import Model, check_alike, notes_on, solver_for, usual_choices
+from rankreg.workflows.inputs import Model, check_alike, notes_on, notes_on_model, solver_for, usual_choices
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.register.guides import landmark_start, read_landmarks, with_guide_labels
 from rankreg.workflows.register.result import OUTPUTS, Registration
@@ -118,7 +118,7 @@ def register(
     [solution] = solver(guided[0], guided[1:], start)
     found = solution.transform.to("cpu")
 
-    notes = (*notes_on(fixed_images, scans[0]), *notes_on(moving_images, scans[1]))
+    notes = (*notes_on(fixed_images, scans[0]), *notes_on(moving_images, scans[1]), *notes_on_model([solution]))
     sources = {"initial": initial, "fixed_mask": fixed_mask, "moving_mask": moving_mask}
     sources |= {"guide_labels": guide_labels, "guide_landmarks": guide_landmarks}
     sources = {"fixed": fixed, "moving": moving, **sources}

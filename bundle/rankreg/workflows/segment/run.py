@@ -25,7 +25,7 @@ from rankreg.preprocessing.scan import Scan
 from rankreg.registration.planning.trials import Choices
 from rankreg.workflows.evaluate.result import OUTPUTS as SCORES
 from rankreg.workflows.evaluate.result import Evaluation
-from rankreg.workflows.inputs import Model, notes_on, solver_for
+from rankreg.workflows.inputs import Model, notes_on, notes_on_model, solver_for
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.segment.atlases import Labelling, choose_atlases, list_atlases, names_from
 from rankreg.workflows.segment.result import ASKED, OUTPUTS, Segmentation, check_extras
@@ -97,6 +97,7 @@ def segment(
         for vote in register_atlases(scan, chosen[first : first + size], solver):
             notes += vote.notes
             votes.append(vote.put_away() if is_large else vote)
+    notes += notes_on_model([vote.solution for vote in votes])
     # Rules that compare intensities would be misled by atlases of another contrast.
     alike = 2 * sum(vote.stored.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
