@@ -17,6 +17,7 @@ from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
+from rankreg.quality.findings import Finding
 from rankreg.registration.alignment import Alignment
 from rankreg.registration.decomposition import halves, with_linear_part
 from rankreg.registration.plan import Plan
@@ -104,9 +105,14 @@ class Registration:
 
     @functools.cached_property
     @full_precision()
+    def findings(self) -> list[Finding]:
+        """The quality checks that failed, each with its place and what to try."""
+        return [Finding("mismatch", text) for text in checked(lambda: doubts_about(*self.scans, self.solution))]
+
+    @property
     def doubts(self) -> list[str]:
-        """Why this registration probably failed; empty if there is no sign that it did."""
-        return checked(lambda: doubts_about(*self.scans, self.solution))
+        """Why this registration probably failed, a line for each finding; empty if there is no sign that it did."""
+        return [str(finding) for finding in self.findings]
 
     @functools.cached_property
     @full_precision()
@@ -124,7 +130,8 @@ class Registration:
     def _summary(self, inputs: Mapping[str, list[str]]) -> dict[str, Any]:
         progress = [round(fit.correlation(self.solution.same_contrast), 4) for fit in self._alignments]
         return provenance(inputs, self.seconds, self.doubts) | {
-            **self._findings(),
+            "findings": [finding.as_dict() for finding in self.findings],
+            **self._measured(),
             "correlation": {"before": progress[0], "after": progress[-1], "by_level": progress},
             "overlap": round(self._alignments[-1].overlap, 4),
             "jacobian": jacobian_statistics(self._jacobian),
@@ -133,7 +140,7 @@ class Registration:
             "plan": self.plan and self.plan.as_dict(),
         }
 
-    def _findings(self) -> dict[str, Any]:
+    def _measured(self) -> dict[str, Any]:
         if self.measurements is not None:
             return self.measurements.as_dict()
         if self.plan is None:
