@@ -157,7 +157,7 @@ def test_a_replaced_file_keeps_its_mode_and_scratch_files_are_private(name, file
     assert {mode & 0o777 for mode in modes} == {0o700}
 
 
-@pytest.mark.parametrize("part", ["doubts_about", "page", "jacobian_statistics"])
+@pytest.mark.parametrize("part", ["doubts_about", "registration_page", "jacobian_statistics"])
 def test_a_fault_in_the_checks_or_the_report_never_costs_the_transform(part, monkeypatch):
     stopping.make_inputs("register")
     assert run("register 0.nii 1.nii --out whole") == 0
@@ -165,7 +165,7 @@ def test_a_fault_in_the_checks_or_the_report_never_costs_the_transform(part, mon
     assert run("register 0.nii 1.nii --out out") == 0
     np.testing.assert_array_equal(array("out/field.nii.gz"), array("whole/field.nii.gz"))
     assert "ZeroDivisionError" in Path("out/report.html").read_text("utf-8")
-    assert json.loads(Path("out/result.json").read_text())["probably_failed"] or part == "page"
+    assert json.loads(Path("out/result.json").read_text())["probably_failed"] or part == "registration_page"
 
 
 def test_a_plan_that_the_run_would_overwrite_is_refused(capsys):

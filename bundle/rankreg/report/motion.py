@@ -1,24 +1,29 @@
 """The report of a motion correction."""
 
-import base64
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import PIL.Image
+from markupsafe import Markup
 
+from rankreg.geometry.grid import Grid
 from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.stack import Stack
 from rankreg.metrics.motion import PARAMETERS
 from rankreg.registration.stages.frames import sampled
-from rankreg.report.page import Html, chart, escaped, page, table
-from rankreg.report.planes import Plane, planes_of
+from rankreg.report.methods import methods_of
+from rankreg.report.page import chart, page, table
+from rankreg.report.planes import cut, planes_of
+from rankreg.report.stills import picture
+from rankreg.report.view import View
+from rankreg.report.viewer import viewer
 
 Rows = Sequence[Mapping[str, Any]]
 
 _MOST_FILMED, _MOST_CUT, _MOST_CHARTED = 40, 260, 8  # frames, frames and labels; they keep the page small
-_FRAME_MS = 150
+_FRAME_MS, _PIXELS = 150, 260
 _TOWARDS = {"x": "left-right", "y": "back-front", "z": "foot-head"}
 _CURVES = {
     "volume_ml": "volume, ml",
@@ -31,20 +36,23 @@ _LEGEND = (
 )
 
 
-def motion_page(series: Stack, corrected: Stack, motion: Rows, volumes: Rows, summary: Mapping[str, Any]) -> str:
+def motion_page(
+    series: Stack, corrected: Stack, view: View, motion: Rows, volumes: Rows, summary: Mapping[str, Any]
+) -> str:
     """`motion` and `volumes` are the rows of their tables, and `summary` is what result.json holds."""
     frames = sampled(len(series.frames), _MOST_CUT)
     ranges = np.array([useful_range(series.frames[frame].values) for frame in frames])
     window = ranges[:, 0].min(), ranges[:, 1].max()
     films, cuts = [], []
     for plane in planes_of(corrected.grid):
-        before, after = (_pictures(plane, stack, frames, window) for stack in (series, corrected))
+        before, after = (_pictures(plane.pixels(_PIXELS), stack, frames, window) for stack in (series, corrected))
         filmed = sampled(len(frames), _MOST_FILMED)
         films.append([plane.name, _film(np.concatenate([before[filmed], after[filmed]], 2), "before and after")])
         column = _liveliest_column(before, after)
         cuts.append([plane.name, _cut(before[:, :, column], "before"), _cut(after[:, :, column], "after")])
     sections = {
         "Motion": _motion_charts(motion),
+        "The frame that moved most": viewer(view),
         "Position and time": table(["", "Before", "After"], cuts, "pictures"),
         "The series as a film": table(["", "Before (left) and after (right)"], films, "pictures"),
     }
@@ -61,13 +69,13 @@ def motion_page(series: Stack, corrected: Stack, motion: Rows, volumes: Rows, su
         ),
         "Time": f"{summary['seconds']:.2f} s",
     }
-    return page("Motion report", facts, sections, _LEGEND, summary["doubts"], summary["notes"])
+    return page("Motion report", facts, sections, _LEGEND, summary["doubts"], summary["notes"], methods_of(summary))
 
 
-def _motion_charts(motion: Rows) -> Html:
+def _motion_charts(motion: Rows) -> Markup:
     frames = range(len(motion))
     displacements = [row["framewise_displacement"] for row in motion[1:]]
-    charts = [chart("Framewise displacement, mm", "frame", frames[1:], displacements), Html("<br>")]
+    charts = [chart("Framewise displacement, mm", "frame", frames[1:], displacements), Markup("<br>")]
     for name in PARAMETERS:
         curve, axis = np.array([row[name] for row in motion]), _TOWARDS[name[-1]]
         if name.startswith("rot"):
@@ -76,10 +84,10 @@ def _motion_charts(motion: Rows) -> Html:
             title = f"Shift along the {axis} axis, mm"
         if curve.any():  # a single slice cannot leave its plane
             charts.append(chart(title, "frame", frames, curve.tolist()))
-    return Html("".join(charts))
+    return Markup().join(charts)
 
 
-def _label_charts(volumes: Rows) -> Html:
+def _label_charts(volumes: Rows) -> Markup:
     lines = []
     for label in list(dict.fromkeys(row["label"] for row in volumes))[:_MOST_CHARTED]:
         rows = [row for row in volumes if row["label"] == label]
@@ -87,17 +95,13 @@ def _label_charts(volumes: Rows) -> Html:
             chart(f"{rows[0]['name']}: {title}", "frame", range(len(rows)), [row[column] for row in rows])
             for column, title in _CURVES.items()
         ]
-        lines.append("".join(charts))
-    return Html("<br>".join(lines))
+        lines.append(Markup().join(charts))
+    return Markup("<br>").join(lines)
 
 
-def _pictures(plane: Plane, stack: Stack, frames: Sequence[int], window: tuple[float, float]) -> np.ndarray:
+def _pictures(pixels: Grid, stack: Stack, frames: Sequence[int], window: tuple[float, float]) -> np.ndarray:
     """Grey levels (frame, row, column). All frames share one window, so a change of contrast shows."""
-    pictures = np.empty((len(frames), *plane.grid.shape[1:]), np.uint8)
-    for picture, frame in zip(pictures, frames, strict=True):
-        cut = plane.cut(stack.frames[frame].values[None, None], stack.grid)
-        picture[:] = 255 * np.nan_to_num((cut - window[0]) / (window[1] - window[0])).clip(0, 1)
-    return pictures
+    return np.stack([(255 * cut(stack.frames[frame], pixels, window)).astype(np.uint8) for frame in frames])
 
 
 def _liveliest_column(before: np.ndarray, after: np.ndarray) -> int:
@@ -107,13 +111,13 @@ def _liveliest_column(before: np.ndarray, after: np.ndarray) -> int:
     return margin + int(change[margin : len(change) - margin].argmax())
 
 
-def _cut(lines: np.ndarray, title: str) -> Html:
+def _cut(lines: np.ndarray, title: str) -> Markup:
     return _film(lines.T.repeat(_MOST_CUT // len(lines), 1)[None], f"position and time, {title}")
 
 
-def _film(pictures: np.ndarray, title: str) -> Html:
+def _film(pictures: np.ndarray, title: str) -> Markup:
     """An animated PNG, which plays with no script. One picture is a still."""
     first, *others = map(PIL.Image.fromarray, pictures)
     png = io.BytesIO()
     first.save(png, "png", save_all=True, append_images=others, duration=_FRAME_MS, compress_level=3)
-    return Html(f'<img alt="{escaped(title)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">')
+    return picture(png.getvalue(), "png", title)

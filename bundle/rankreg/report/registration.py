@@ -1,40 +1,40 @@
-"""Pictures of a registration."""
+"""The report of a registration."""
 
-import numpy as np
-from torch import Tensor
+from collections.abc import Mapping
+from typing import Any
 
-from rankreg.geometry.image import LabelMap
-from rankreg.geometry.transform import Transform
-from rankreg.preprocessing.scan import Scan
-from rankreg.report.page import Html, table
-from rankreg.report.planes import Plane, blend, diverging, grey, mesh, outlined, planes_of
+from rankreg.report.methods import methods_of
+from rankreg.report.page import chart, page
+from rankreg.report.view import View
+from rankreg.report.viewer import viewer
 
-COLUMNS = ("Moving, warped", "Before", "After", "Deformation")
-LEGEND = (
-    "Before and after: the fixed image is green and the moving image magenta, so what agrees is grey. "
-    '"Before" follows the headers, or matches the centres of scans that lie apart. Deformation: the mesh leaves '
-    "out the linear part; red is where the moving anatomy is larger (fully at 4×), and blue where it is smaller (at ¼)."
-)
+_LEGEND = '"Before" follows the headers, or matches the centres of scans that lie apart.'
 
 
-def registration_pictures(
-    fixed: Scan, moving: Scan, before: Transform, after: Transform, jacobian: Tensor, labels: LabelMap | None = None
-) -> Html:
-    """Three planes, through `labels` if there are any. They are the moving image's, already warped."""
-    rows = []
-    for plane in planes_of(after.fixed, labels):
-        target = plane.cut(fixed.values, fixed.grid)
-        shown = grey(target) if labels is None else outlined(grey(target), plane.cut_labels(labels))
-        rows.append([plane.name, plane.figure(shown), *comparison(plane, target, moving, before, after, jacobian)])
-    return table(["", "Fixed" if labels is None else "Fixed, with warped labels", *COLUMNS], rows, "pictures")
+def registration_page(fixed: str, moving: str, view: View, summary: Mapping[str, Any]) -> str:
+    """`fixed` and `moving` are the images' names, and `summary` is what result.json holds."""
+    kind = summary["plan"]["transform"] if summary["plan"] else "network alone"
+    facts = {
+        "Fixed": fixed,
+        "Moving": moving,
+        "Transform": f"{kind}, in {summary['seconds']:.2f} s",
+        "Found": _in_words(summary, are_sections=len(view.fixed.channels) == 3),
+        "Local correlation": "{before:.2f} before, {after:.2f} after".format(**summary["correlation"]),
+        "Overlap": f"{summary['overlap']:.0%} of the fixed image, weighted towards its middle",
+        "Volume ratio": "{min:.2f} to {max:.2f}".format(**summary["jacobian"]),
+    }
+    progress = summary["correlation"]["by_level"]
+    convergence = chart("Local correlation", "levels done", range(len(progress)), progress)
+    sections = {"Alignment": viewer(view), "Convergence": convergence}
+    doubts, methods = summary["findings"], methods_of(summary)
+    return page("Registration report", facts, sections, _LEGEND, doubts, summary["notes"], methods)
 
 
-def comparison(
-    plane: Plane, target: np.ndarray, moving: Scan, before: Transform, after: Transform, jacobian: Tensor
-) -> list[Html]:
-    """The pictures that `COLUMNS` names."""
-    start, end = (plane.cut(moving.values, moving.grid, transform) for transform in (before, after))
-    ratio = Transform.linear(plane.grid, plane.grid).resample(jacobian[None, None], after.field_grid, plane.grid)
-    lines = mesh(after.field_on(plane.grid)[0, 1:, 0].double().cpu().numpy())
-    pictures = [plane.figure(pixels) for pixels in (grey(end), blend(target, start), blend(target, end))]
-    return [*pictures, plane.figure(diverging(ratio[0, 0, 0].cpu().numpy()), lines)]
+def _in_words(summary: Mapping[str, Any], are_sections: bool) -> str:
+    subjects = {"same": "one patient", "different": "two sections" if are_sections else "two people"}.get(
+        summary["subjects"]
+    )
+    contrast = {"same": "one contrast", "different": "two contrasts"}.get(summary["contrast"])
+    motions = {"rigid": "no deformation", "smooth": "a smooth deformation", "free": "a free deformation"}
+    motion = motions.get((summary["measurements"] or {}).get("motion", ""))
+    return ", ".join(part for part in (subjects, contrast, motion) if part) or "nothing was measured"

@@ -1,42 +1,44 @@
-"""Pictures of a segmentation."""
+"""The report of a segmentation."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from markupsafe import Markup
 
-from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.transform import Transform
-from rankreg.preprocessing.scan import Scan
-from rankreg.report.page import Html, table
-from rankreg.report.planes import blend, grey, outlined, palette, planes_of
+from rankreg.io.segments import colour_of
+from rankreg.report.methods import methods_of
+from rankreg.report.page import page, table
+from rankreg.report.view import View
+from rankreg.report.viewer import viewer
 
-LEGEND = (
-    "The planes are those that hold most of the labels. Uncertainty is full orange where the chosen label has half the "
-    "probability or less. Best atlas: the target is green and the warped atlas magenta, so what agrees is grey."
+_LEGEND = "A label's confidence is an estimate of its Dice, from how well the atlases agree with it."
+_SWATCH = Markup(
+    '<button class="swatch" title="Show" data-label="{}" style="background: rgb({:.0f} {:.0f} {:.0f})"></button>'
 )
 
 
-def segmentation_pictures(target: Scan, labels: LabelMap, uncertainty: Image, atlas: Scan, to_atlas: Transform) -> Html:
-    rows = []
-    for plane in planes_of(labels.grid, labels):
-        values = plane.cut(target.values, target.grid)
-        doubt = np.minimum(2 * plane.cut(uncertainty.values[None, None], uncertainty.grid), 1)[..., None]
-        pictures = [
-            grey(values),
-            outlined(grey(values), plane.cut_labels(labels)),
-            grey(values) * (1 - doubt) + doubt * [1, 0.55, 0],
-            blend(values, plane.cut(atlas.values, atlas.grid, to_atlas)),
-        ]
-        rows.append([plane.name, *map(plane.figure, pictures)])
-    return table(["", "Target", "Labels", "Uncertainty", "Best atlas"], rows, "pictures")
+def segmentation_page(target: str, view: View, summary: Mapping[str, Any]) -> str:
+    """`target` is the image's name, and `summary` is what result.json holds."""
+    atlases = summary["atlases"]
+    facts = {
+        "Target": target,
+        "Method": f"{len(atlases)} atlases and {summary['fusion']} fusion, in {summary['seconds']:.2f} s",
+        "Confidence": f"{summary['confidence']:.2f}",
+    }
+    sections = {
+        "Labels": viewer(view),
+        "Volumes": _volumes_table(summary["volumes"]),
+        "Atlases, best first": table(["Atlas", "Local correlation"], (atlas.values() for atlas in atlases)),
+    }
+    doubts, methods = summary["doubts"], methods_of(summary)
+    return page("Segmentation report", facts, sections, _LEGEND, doubts, summary["notes"], methods)
 
 
-def volumes_table(volumes: Sequence[Mapping[str, Any]]) -> Html:
-    """`volumes` has a row for each label, in order."""
-    swatches = (
-        Html('<span class="swatch" style="background: rgb({:.0f} {:.0f} {:.0f})"></span>'.format(*255 * colour))
-        for colour in palette(len(volumes))
-    )
+def _volumes_table(volumes: Sequence[Mapping[str, Any]]) -> Markup:
+    """`volumes` has a row for each label, in order. A click on its colour shows the label in the viewer."""
     titles = (title.capitalize().replace("_ml", ", mL").replace("_mm2", ", mm²") for title in volumes[0])
-    return table(["", *titles], ([swatch, *row.values()] for swatch, row in zip(swatches, volumes, strict=True)))
+    rows = []
+    for index, row in enumerate(volumes):
+        swatch = _SWATCH.format(index + 1, *(255 * part for part in colour_of(index)))
+        rows.append([swatch, *row.values()])
+    return table(["Show", *titles], rows)

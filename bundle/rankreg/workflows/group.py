@@ -88,7 +88,9 @@ class Group:
                 transform.save(scratch / "fields" / f"{name}.nii.gz")
                 transform.inverse().save(scratch / "inverse_fields" / f"{name}.nii.gz")
                 transform.warp(image).save(scratch / "warped" / f"{name}.nii.gz")
-            draw = functools.partial(group_page, self.scans[0], self.scans[1:], self.solutions)
+            draw = functools.partial(
+                group_page, self.template, [*self.members.values()], self.scans[1:], self.solutions
+            )
             write_result(scratch, self.inputs, self.seconds, self.summary, draw)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from rankreg.io.manifest import add_to_manifest, read_manifest
 from rankreg.io.output import staged_output
 from rankreg.metrics.structures import mean_of, score_structures
 from rankreg.registration.plan import Plan
+from rankreg.report.cohort import PREVIEWS, write_previews
 from rankreg.workflows.cohort.case_list import ListedCase, check_complete
 from rankreg.workflows.evaluate.result import MEASURES
 from rankreg.workflows.motion.result import OUTPUTS as OF_MOTION
@@ -27,7 +29,7 @@ from rankreg.workflows.segment.result import OUTPUTS as OF_SEGMENT
 from rankreg.workflows.segment.run import segment_to_folder
 
 _RECORD = "case.json"
-_OUTPUTS = (_RECORD, *OF_MOTION, *OF_SEGMENT, *OF_REGISTER)
+_OUTPUTS = (_RECORD, *PREVIEWS, *OF_MOTION, *OF_SEGMENT, *OF_REGISTER)
 _WORK: dict[str, Any] = {"register": register_to_folder, "segment": segment_to_folder, "motion": motion_to_folder}
 _OF_A_SERIES = (
     *("frames", "mean_framewise_displacement_mm", "max_framewise_displacement_mm"),
@@ -57,7 +59,8 @@ def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -
     truth = LabelMap.read(case.files[column]) if column in case.files else None
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=cases_folder) as scratch:
         new = Path(scratch, "new")
-        _WORK[case.task](**files, out=new, **options)
+        done = _WORK[case.task](**files, out=new, **options)
+        previews = _previews(case, done, new)
         row = _row(json.loads((new / "result.json").read_bytes()))
         if truth is not None and (new / written).exists():
             scores = score_structures(truth, LabelMap.read(new / written))
@@ -65,9 +68,18 @@ def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -
             row["missed_or_spurious"] = sum(score.status != "found" for score in scores)
         record = {"format": 1, "rankreg": rankreg.__version__, "inputs": inputs, "options": _settings(options)}
         (new / _RECORD).write_text(json.dumps(record | {"row": row}))
-        add_to_manifest(new, [_RECORD])
+        add_to_manifest(new, [_RECORD, *previews])
         _move_into_place(new, cases_folder / case.folder_name)
     return row
+
+
+def _previews(case: ListedCase, done: Any, folder: Path) -> list[str]:
+    """The names of the files that the cohort's page shows. A fault in them never costs the result."""
+    try:
+        write_previews(folder, done.view(), for_mean=case.task == "register")
+    except Exception as error:
+        logging.getLogger("rankreg").warning(f"Case {case.id} has no picture ({type(error).__name__}: {error})")
+    return [name for name in PREVIEWS if (folder / name).exists()]
 
 
 def _move_into_place(new: Path, place: Path) -> None:

@@ -25,7 +25,7 @@ from rankreg.io.output import check_output, clear_partial, held, staged_output
 from rankreg.io.paths import FilePath, path_of
 from rankreg.io.tables import write_table
 from rankreg.networks.checkpoint import model_file
-from rankreg.report.page import link, page, table
+from rankreg.report.cohort import Case, cohort_page
 from rankreg.workflows.cohort.bids import derivative_names, read_bids, write_derivatives
 from rankreg.workflows.cohort.case import finished, run_case
 from rankreg.workflows.cohort.case_list import ListedCase, read_cases
@@ -39,7 +39,6 @@ from rankreg.workflows.segment.run import segment
 _MARKER = "cohort.json"
 _SUMMARIES = ("index.html", "summary.csv", _MARKER)
 _FUNCTIONS: dict[str, Any] = {"register": register, "segment": segment, "motion": correct_motion}
-_STATUSES = ("failed", "doubtful", "ok")  # worst first
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _log = logging.getLogger("rankreg")
 
@@ -96,7 +95,7 @@ def run_cohort(
                 rows[case.id] = _outcome(case, future, folder)
         summary = _with_own_columns(listed, rows)
         with staged_output(folder, names, overwrite=True) as scratch:
-            write_text(scratch / "index.html", _index(listed, summary))
+            write_text(scratch / "index.html", _index(listed, summary, folder))
             write_table(scratch / "summary.csv", summary)
             shutil.copyfile(folder / _MARKER, scratch / _MARKER)
             if listed[0].derivatives:
@@ -189,24 +188,6 @@ def _outcome(case: ListedCase, future: "Future[dict[str, Any]]", folder: Path) -
     return {"status": "failed", "message": message}
 
 
-def _index(cases: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]]) -> str:
-    def rank(row: Mapping[str, Any]) -> tuple[int, float]:
-        return _STATUSES.index(row["status"]), row.get("correlation") or row.get("correlation_after") or row.get(
-            "confidence", 0
-        )
-
-    columns = [column for column in dict.fromkeys(key for row in summary for key in row) if column != "id"]
-    lines = [
-        [
-            case.id if row["status"] == "failed" else link(case.id, f"cases/{case.folder_name}/report.html"),
-            *map(row.get, columns),
-        ]
-        for case, row in sorted(zip(cases, summary, strict=True), key=lambda pair: rank(pair[1]))
-    ]
-    facts = {status.capitalize(): sum(row["status"] == status for row in summary) for status in _STATUSES}
-    legend = (
-        "Failed cases have no new results. Doubtful ones probably went wrong. The rest are in order of fit. "
-        "Overlap is the share of the fixed image that the moving one covers, and is not Dice."
-    )
-    titles = [column.replace("_", " ") for column in ("id", *columns)]
-    return page("Cohort report", facts, {"Cases, worst first": table(titles, lines)}, legend)
+def _index(listed: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]], folder: Path) -> str:
+    pairs = zip(listed, summary, strict=True)
+    return cohort_page([Case(row, folder / "cases" / case.folder_name, case.files.get("fixed")) for case, row in pairs])

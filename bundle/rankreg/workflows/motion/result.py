@@ -26,6 +26,7 @@ from rankreg.registration.planning.series_rules import SeriesChoices
 from rankreg.registration.series import SeriesSolution
 from rankreg.registration.stages.stage import Stage
 from rankreg.report.motion import motion_page
+from rankreg.report.view import Layer, View
 from rankreg.workflows.record import checked, provenance, write_result
 
 OUTPUTS = (
@@ -123,8 +124,21 @@ class CorrectedSeries:
             if self.labels is not None:
                 self.labels.save(scratch / "labels.nii.gz")
                 write_table(scratch / "volumes.csv", self.volumes)
-            draw = functools.partial(motion_page, self.series, self.corrected, self.motion, self.volumes)
-            write_result(scratch, self.inputs, self.seconds, self.summary, draw)
+            write_result(scratch, self.inputs, self.seconds, self.summary, self._report)
+
+    def view(self) -> View:
+        """What the report's viewer shows: the frame that lay farthest from the most typical one."""
+        typical = self.solution.measured.typical_frame
+        parameters = rigid_parameters(self._rigid_matrices, self.corrected.grid.centre_mm)
+        moved = int(np.argmax([framewise_displacement(np.stack([parameters[typical], row]))[0] for row in parameters]))
+        frames = self.corrected.frames
+        fixed = Layer.of(f"Frame {typical}", [frames[typical]], Scan.of([frames[typical]]).hounsfield)
+        after = Layer.of(f"Frame {moved}, corrected", [frames[moved]], fixed.is_ct)
+        before = after.showing(f"Frame {moved}, before", [self.transforms[typical].warp(self.series.frames[moved])])
+        return View(fixed, [after, before], "edges")
+
+    def _report(self, summary: dict[str, Any]) -> str:
+        return motion_page(self.series, self.corrected, self.view(), self.motion, self.volumes, summary)
 
     def _save_motion(self, folder: Path) -> None:
         suffix = ".tfm" if self.choices.transform == "rigid" else ".nii.gz"

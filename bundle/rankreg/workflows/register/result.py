@@ -3,15 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 from torch import Tensor
 
 from rankreg.devices import full_precision
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
+from rankreg.geometry.intensity import rim_of
+from rankreg.geometry.stack import Stack
 from rankreg.geometry.transform import Transform, Warpable
+from rankreg.io.files import read_volume
 from rankreg.io.output import staged_output
 from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
@@ -23,8 +28,9 @@ from rankreg.registration.decomposition import halves, with_linear_part
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning.measurements import Measurements
 from rankreg.registration.solution import Solution
-from rankreg.report.page import Html, chart, page
-from rankreg.report.registration import LEGEND, registration_pictures
+from rankreg.report.registration import registration_page
+from rankreg.report.view import Layer, Mode, View
+from rankreg.report.viewer import viewer
 from rankreg.workflows import exchange
 from rankreg.workflows.inputs import check_labels_lie_on
 from rankreg.workflows.record import checked, paths_of, provenance, write_result
@@ -66,7 +72,7 @@ class Registration:
         """What was found out about the pair; None if a plan was given, or a network worked alone."""
         return self.solution.measurements
 
-    @property
+    @functools.cached_property
     def warped(self) -> Image:
         """The moving image on the fixed grid, in its own units."""
         return self.transform.warp(self.moving)
@@ -147,8 +153,26 @@ class Registration:
             return {"subjects": None, "contrast": None, "measurements": None}
         return Measurements(0, self.plan.same_contrast, self.plan.same_subject).as_dict() | {"measurements": None}
 
-    def pictures(self, warped_labels: LabelMap | None = None) -> Html:
-        return registration_pictures(*self.scans, self.solution.before, self.transform, self._jacobian, warped_labels)
+    def view(self, warped_labels: LabelMap | None = None) -> View:
+        """What the report shows."""
+        fixed, moving, warped = [self.fixed], [self.moving], [self.warped]
+        mode: Mode = "overlay" if self.solution.same_contrast else "edges"
+        if colours := _colours_of(self.fixed):
+            fixed, mode = list(colours.frames[:3]), "checkerboard"
+        if colours := _colours_of(self.moving):
+            moving = list(colours.frames[:3])
+            warped = [self.transform.warp(channel, fill=float(np.median(rim_of(channel.array)))) for channel in moving]
+        before = Layer.of("Before", moving, self.scans[1].hounsfield)
+        layers = [before.showing("Registered", warped), before.placed(self.solution.before)]
+        view = View(Layer.of("Fixed", fixed, self.scans[0].hounsfield), layers, mode, warped_labels)
+        if self.transform.is_linear:
+            return view
+        ratio = Image(self._jacobian, self.transform.field_grid)
+        return dataclasses.replace(view, transform=self.transform, volume_ratio=ratio)
+
+    def pictures(self, warped_labels: LabelMap | None = None) -> Markup:
+        """The report's viewer, as HTML."""
+        return viewer(self.view(warped_labels))
 
     @full_precision()
     def save(
@@ -186,24 +210,11 @@ class Registration:
             write_result(scratch, inputs, self.seconds, summarise, draw)
 
     def _report(self, summary: dict[str, Any], labels: LabelMap | None) -> str:
-        facts = {
-            "Fixed": self.fixed.name,
-            "Moving": self.moving.name,
-            "Transform": f"{self.plan.transform if self.plan else 'network alone'}, in {self.seconds:.2f} s",
-            "Found": _in_words(summary),
-            "Local correlation": "{before:.2f} before, {after:.2f} after".format(**summary["correlation"]),
-            "Overlap": f"{summary['overlap']:.0%} of the fixed image, weighted towards its middle",
-            "Volume ratio": "{min:.2f} to {max:.2f}".format(**summary["jacobian"]),
-        }
-        progress = summary["correlation"]["by_level"]
-        convergence = chart("Local correlation", "levels done", range(len(progress)), progress)
-        sections = {"Alignment": self.pictures(labels), "Convergence": convergence}
-        return page("Registration report", facts, sections, LEGEND, self.doubts, self.notes)
+        return registration_page(self.fixed.name, self.moving.name, self.view(labels), summary)
 
 
-def _in_words(summary: Mapping[str, Any]) -> str:
-    subjects = {"same": "one patient", "different": "two people"}.get(summary["subjects"])
-    contrast = {"same": "one contrast", "different": "two contrasts"}.get(summary["contrast"])
-    motions = {"rigid": "no deformation", "smooth": "a smooth deformation", "free": "a free deformation"}
-    motion = motions.get((summary["measurements"] or {}).get("motion", ""))
-    return ", ".join(part for part in (subjects, contrast, motion) if part) or "nothing was measured"
+def _colours_of(image: Image) -> Stack | None:
+    """Registration keeps only a colour picture's luminance, so its file is read again."""
+    if not image.was_colour or not Path(image.name).is_file():
+        return None
+    return Stack.of(read_volume(image.name), image.name)

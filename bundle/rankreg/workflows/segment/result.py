@@ -19,8 +19,8 @@ from rankreg.io.tables import write_table
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
 from rankreg.registration.solution import Solution
-from rankreg.report.page import page, table
-from rankreg.report.segmentation import LEGEND, segmentation_pictures, volumes_table
+from rankreg.report.segmentation import segmentation_page
+from rankreg.report.view import Layer, View
 from rankreg.workflows.record import checked, provenance, write_result
 
 EXTRAS = {"probabilities": "probabilities", "nrrd": "labels.seg.nrrd", "dicom": "labels.dcm"}
@@ -150,25 +150,17 @@ class Segmentation:
                     self.probability(label).save(scratch / "probabilities" / f"{label}.nii.gz")
             for extra in {"nrrd", "dicom"}.intersection(also):
                 self.labels.save(scratch / EXTRAS[extra], self.target.name)
-            write_result(scratch, self.inputs, self.seconds, self.summary, lambda _: self._report())
+            write_result(scratch, self.inputs, self.seconds, self.summary, self._report)
 
-    def _report(self) -> str:
-        facts = {
-            "Target": self.target.name,
-            "Method": f"{len(self.votes)} atlases and {self.fusion} fusion, in {self.seconds:.2f} s",
-            "Confidence": f"{self.confidence:.2f}",
-        }
+    def view(self) -> View:
+        """What the report shows."""
         best = self._ranked[0][1]
-        sections = {
-            "Labels": segmentation_pictures(
-                self.scan, self.labels, self.uncertainty, best.scan, best.solution.transform
-            ),
-            "Volumes": volumes_table(self.volumes),
-            "Atlases, best first": table(
-                ["Atlas", "Local correlation"], ([vote.name, fit] for fit, vote in self._ranked)
-            ),
-        }
-        return page("Segmentation report", facts, sections, LEGEND, self.doubts, self.notes)
+        atlas = best.solution.transform.warp(Image(best.scan.values[0, 0], best.scan.grid))
+        target = Layer.of("Target", [self.target], self.scan.hounsfield)
+        return View(target, [Layer.of("Best atlas", [atlas])], "fixed", self.labels, uncertainty=self.uncertainty)
+
+    def _report(self, summary: dict[str, Any]) -> str:
+        return segmentation_page(self.target.name, self.view(), summary)
 
 
 def check_extras(also: Sequence[str], target: str) -> None:
