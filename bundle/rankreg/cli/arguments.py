@@ -4,11 +4,11 @@ import argparse
 from typing import Any, NoReturn
 
 import rankreg
-from rankreg.cli.commands import apply, cohort, evaluate, export, group, init, motion, register, segment
+from rankreg.cli.commands import apply, cohort, demo, evaluate, export, group, init, motion, register, segment
 from rankreg.cli.shared import OPTIONS
 from rankreg.errors import InputError, unknown
 
-_COMMANDS = (register, apply, group, motion, segment, evaluate, cohort, export, init)
+_COMMANDS = (register, apply, group, motion, segment, evaluate, cohort, export, init, demo)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -90,7 +90,7 @@ def methods_of(summary: Summary) -> Methods:
     elif "members" in summary:
         count, reference = len(summary["members"]), methods.cite("template")
         methods.add(f"An unbiased template {reference} of {count} images was built with {tool}.")
-        methods.add("Each image was registered to the group's mean, which was renewed and re-centred at each level.")
+        methods.add("After a linear start, each was registered to the group's mean, which was renewed at each level.")
         _registration(methods, summary)
     else:
         methods.add(f"The moving image was registered to the fixed image with {tool}.")
@@ -104,6 +104,8 @@ def _segmentation(methods: Methods, summary: Summary, tool: str) -> None:
     methods.add(f"The image was segmented from {_counted(count, 'atlas', 'atlases')} with {tool}.")
     methods.add("Each atlas was registered to it; the best-fitting one as follows.")
     _registration(methods, summary)
+    if summary["refined_together"]:
+        methods.add("Near the labels, the atlases were then registered further towards their consensus.")
     if fusion == "learned" and count < 3:  # too few to train on
         fusion = "local"
     reference = methods.cite("local" if fusion == "learned" else fusion)

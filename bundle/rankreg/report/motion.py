@@ -22,8 +22,8 @@ from rankreg.report.viewer import viewer
 
 Rows = Sequence[Mapping[str, Any]]
 
-_MOST_FILMED, _MOST_CUT, _MOST_CHARTED = 40, 260, 8  # frames, frames and labels; they keep the page small
-_FRAME_MS, _PIXELS = 150, 260
+_MOST_FILMED, _MOST_CUT, _MOST_CHARTED = 40, 220, 8  # frames, frames and labels; they keep the page small
+_FRAME_MS, _PIXELS = 150, 220
 _TOWARDS = {"x": "left-right", "y": "back-front", "z": "foot-head"}
 _CURVES = {
     "volume_ml": "volume, ml",
@@ -43,18 +43,19 @@ def motion_page(
     frames = sampled(len(series.frames), _MOST_CUT)
     ranges = np.array([useful_range(series.frames[frame].values) for frame in frames])
     window = ranges[:, 0].min(), ranges[:, 1].max()
-    films, cuts = [], []
-    for plane in planes_of(corrected.grid):
+    planes, films, cuts = list(planes_of(corrected.grid)), [], []
+    for plane in planes:
         before, after = (_pictures(plane.pixels(_PIXELS), stack, frames, window) for stack in (series, corrected))
         filmed = sampled(len(frames), _MOST_FILMED)
-        films.append([plane.name, _film(np.concatenate([before[filmed], after[filmed]], 2), "before and after")])
+        films.append(_film(np.concatenate([before[filmed], after[filmed]], 2), "before and after"))
         column = _liveliest_column(before, after)
-        cuts.append([plane.name, _cut(before[:, :, column], "before"), _cut(after[:, :, column], "after")])
+        cuts.append(_cut(before[:, :, column], "before") + " " + _cut(after[:, :, column], "after"))
+    titles = [f"{plane.name}, before and after" for plane in planes]
     sections = {
         "Motion": _motion_charts(motion),
         "The frame that moved most": viewer(view),
-        "Position and time": table(["", "Before", "After"], cuts, "pictures"),
-        "The series as a film": table(["", "Before (left) and after (right)"], films, "pictures"),
+        "Position and time": table(titles, [cuts], "pictures"),
+        "The series as a film": table(titles, [films], "pictures"),
     }
     if volumes:
         sections["Volume and strain"] = _label_charts(volumes)

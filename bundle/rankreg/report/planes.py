@@ -11,6 +11,7 @@ from rankreg.geometry.transform import Transform
 
 # Which of the axes towards the feet, the back and the left runs across each plane, down it, and to its right.
 _PLANES = {"Axial": (0, 1, 2), "Coronal": (1, 0, 2), "Sagittal": (2, 0, 1)}
+_MANY_VOXELS = 2e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +65,14 @@ def cut(image: Image, pixels: Grid, window: tuple[float, float]) -> np.ndarray:
 
 
 def place_of(labels: LabelMap) -> np.ndarray | None:
-    """Where the three planes meet that each hold most labelled voxels. The centre of two kidneys shows neither."""
-    labelled = labels.classes.cpu().numpy() > 0
-    counts = [np.count_nonzero(labelled, axis=others) for others in ((1, 2), (0, 2), (0, 1))]
-    return labels.grid.points_at(np.array([count.argmax() for count in counts])) if counts[0].any() else None
+    """Where the three planes meet that each show most of the labels. The centre of two kidneys shows neither."""
+    step = 2 if labels.grid.voxels > _MANY_VOXELS else 1
+    classes = labels.classes.cpu().numpy()[::step, ::step, ::step]
+    indices = classes.nonzero()
+    if not indices[0].size:
+        return None
+    weights = np.bincount(classes[indices])[classes[indices]] ** -0.5  # or the largest structure would decide alone
+    return labels.grid.points_at(step * np.array([np.bincount(along, weights).argmax() for along in indices]))
 
 
 def _letter(direction: np.ndarray) -> str:

@@ -79,7 +79,7 @@ def write_series(folder: Path, volume: Volume, onto: FilePath, source: FilePath)
         common.InversionTime = originals[0].get("InversionTime")
     common.SeriesNumber, common.DerivationDescription = SERIES_NUMBER + 1, common.SeriesDescription
     common.ImageType = _IMAGE_TYPES[modality].split()
-    _describe_planes(common, volume)
+    describe_planes(common, volume)
     stored, slope = _in_16_bits(values, common, is_whole=all(map(_has_whole_values, originals)))
     if slope != 1 or modality != "MR":
         common.RescaleSlope, common.RescaleIntercept = f"{slope:.8g}", 0
@@ -120,7 +120,7 @@ def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath)
     copy_tags(original, dose, _OF_A_DOSE)
     for plan in dose.get("ReferencedRTPlanSequence") or ():  # some programs leave this required tag empty
         plan.ReferencedSOPInstanceUID = plan.get("ReferencedSOPInstanceUID") or generate_uid()
-    _describe_planes(dose, volume)
+    describe_planes(dose, volume)
     affine, is_signed = FLIP_LPS @ volume.affine, original.get("DoseType") == "ERROR"
     normal = np.cross(affine[:3, 0], affine[:3, 1])
     step_mm = affine[:3, 2] @ normal / np.linalg.norm(normal)
@@ -136,7 +136,7 @@ def write_dose(path: FilePath, volume: Volume, onto: FilePath, source: FilePath)
     write_object(path, dose)
 
 
-def _describe_planes(dataset: Any, volume: Volume) -> None:
+def describe_planes(dataset: Any, volume: Volume) -> None:
     if not np.isfinite(volume.array).all():
         raise InputError("DICOM cannot hold NaN; give --fill a number, or write NIfTI")
     axes = (FLIP_LPS @ volume.affine)[:3, :3]

@@ -51,6 +51,7 @@ class Segmentation:
     inputs: dict[str, list[str]]
     notes: tuple[str, ...]
     seconds: float
+    refined_together: bool  # the atlases were registered further, towards their consensus
 
     @functools.cached_property
     def labels(self) -> LabelMap:
@@ -129,6 +130,7 @@ class Segmentation:
         plan = self._ranked[0][1].solution.plan
         return provenance(self.inputs, self.seconds, self.doubts, SEED if self.fusion == "learned" else None) | {
             "fusion": self.fusion,
+            "refined_together": self.refined_together,
             "confidence": self.confidence,
             "volumes": self.volumes,
             "atlases": atlases,

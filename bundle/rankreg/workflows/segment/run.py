@@ -110,12 +110,12 @@ def segment(
     alike = 2 * sum(vote.solution.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
     placed = [Atlas(vote.scan, vote.labels, vote.solution.transform) for vote in votes]
-    if refine and worth_refining(scan, placed):
+    if together := refine and worth_refining(scan, placed):
         placed = _refined(scan, placed, ids, [vote.solution for vote in votes], alike, solver.choices.preset)
     posterior = fuse(scan, placed, ids, RULES[fusion])
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
-    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds)
+    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds, together)
     if not (outvoted := ", ".join(map(str, result.outvoted))):
         return result
     note = f"{image.name}: the atlases do not agree on a place for label {outvoted}; its volume of 0 is no measurement"
