@@ -36,7 +36,7 @@ REFERENCES = {
     "displacement": "Power JD, Barnes KA, Snyder AZ, Schlaggar BL, Petersen SE. Spurious but systematic correlations "
     "in functional connectivity MRI networks arise from subject motion. NeuroImage 2012;59:2142–2154.",
 }
-_SIMILARITIES = {
+SIMILARITIES = {
     "correlation": "local cross-correlation",
     "mind": "the modality independent neighbourhood descriptor",
     "mi": "mutual information",
@@ -191,7 +191,7 @@ def _sizes(levels: Stages) -> str:
 
 def _similarities(methods: Methods, levels: Stages) -> str:
     names = dict.fromkeys(name for level in levels for name, weight in level["metrics"].items() if weight)
-    return _listed(_SIMILARITIES[name] + (f" {methods.cite(name)}" if name in REFERENCES else "") for name in names)
+    return _listed(SIMILARITIES[name] + (f" {methods.cite(name)}" if name in REFERENCES else "") for name in names)
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import PIL.Image
 from isal import isal_zlib
 
 _QUALITIES = (92, 80, 60, 30)  # of JPEG; the best is taken that stays within the bytes
-_MOST_BYTES_A_VOXEL, _ALWAYS_ALLOWED_BYTES = 0.4, 400_000
+_MOST_BYTES_A_VOXEL, _FEW_VOXELS = 0.4, 300_000  # few voxels are shown large, so that any loss would show
 
 
 def data_uri(content: bytes, kind: str) -> str:
@@ -51,9 +51,9 @@ def as_mosaic(codes: np.ndarray) -> dict[str, Any]:
     columns = min(math.ceil(math.sqrt(depth * height / width)), depth)
     slices = np.pad(codes, [(0, -depth % columns), (0, 0), (0, 0), (0, 0)])
     mosaic = slices.reshape(-1, columns, height, width, channels).swapaxes(1, 2).reshape(-1, columns * width, channels)
-    for quality in _QUALITIES:
+    for quality in _QUALITIES if codes.size > _FEW_VOXELS else (100,):
         content = jpeg(mosaic[..., 0] if channels == 1 else mosaic, quality)
-        if len(content) <= max(_MOST_BYTES_A_VOXEL * codes.size, _ALWAYS_ALLOWED_BYTES):
+        if len(content) <= max(_MOST_BYTES_A_VOXEL * codes.size, _FEW_VOXELS):
             break
     return {"shape": codes.shape[:3], "channels": channels, "jpeg": data_uri(content, "jpeg")}
 
