@@ -309,6 +309,6 @@ def test_a_cohort_is_sorted_reviewed_and_saved(tab, data, cohort_in_this_process
     mean = sum(array(sitk.ReadImage(path)) for path in Path("out/cases").glob("*/warped.nii.gz"))
     plane = mean[int(tab.get_by_label("Axial slice").input_value())]
     shown = PIL.Image.fromarray(pixels(tab).astype(np.uint8)).convert("L").resize(plane.shape[::-1])
-    assert np.corrcoef(np.ravel(shown), plane[::-1, ::-1].ravel())[0, 1] > 0.97
+    assert np.corrcoef(np.ravel(shown), plane.ravel())[0, 1] > 0.97
     tab.get_by_role("link", name=HOSTILE).click()
     expect(tab.locator("dl")).to_contain_text("case06")
