@@ -1,7 +1,7 @@
 """A made-up head and chest, as functions of points (n, 3) in RAS millimetres."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -28,7 +28,7 @@ class Part(NamedTuple):
     """Later parts lie on top of earlier ones."""
 
     depth_mm: np.ndarray  # of each point within it; negative outside
-    value: float
+    value: float | np.ndarray
     label: int = 0
 
 
@@ -76,35 +76,33 @@ class Head:
 
     def parts(self, points: np.ndarray, contrast: str) -> list[Part]:
         points = self.in_mean_shape(points)
-        value = {tissue: values[CONTRASTS.index(contrast)] for tissue, values in _TISSUES.items()}
+        value: dict[str, Any] = {tissue: values[CONTRASTS.index(contrast)] for tissue, values in _TISSUES.items()}
+        # A person's own grain and folds are what tells two people from two visits of one.
+        grain = 1 + 0.06 * waves(points, 200 + self.person, 13, 12)
+        value |= {tissue: value[tissue] * grain for tissue in ("fat", "white", "nucleus", "muscle")}
+        folds = 0.4 * waves(points, 1, 30) + 0.9 * waves(points, 100 + self.person, 18, 12)
+
         skull = np.maximum(ellipsoid(points, (0, 0, 8), (64, 82, 60)), ellipsoid(points, (0, -30, -26), (50, 44, 36)))
-        folds = 0.6 * waves(points, 1, 30) + 0.8 * waves(points, 100 + self.person, 20, 10)  # shared, and one's own
-        cerebrum = np.minimum(ellipsoid(points, (0, 0, 12), (61, 79, 52)), abs(points[:, 0]) + 24 - points[:, 2] / 2)
-        parts = [Part(skull, value["fluid"])]
-        if not self.is_stripped:
-            face = np.maximum(
-                ellipsoid(points, (0, 42, -36), (46, 42, 34)), ellipsoid(points, (0, -12, -70), (42, 44, 44))
-            )
-            eyes = np.maximum(*(ellipsoid(points, (x, 64, -38), (11, 11, 11)) for x in (-25, 25)))
-            outside = [
-                (np.maximum(skull + 11, face), "fat"),
-                (face - 6, "muscle"),
-                (skull + 6, "bone"),
-                (eyes, "fluid"),
-            ]
-            parts = [Part(depth, value[tissue]) for depth, tissue in outside] + parts
-        parts += [
-            Part(cerebrum - 3 * np.maximum(folds, 0) ** 2, value["grey"]),
-            Part(cerebrum - 9 - 6 * folds, value["white"]),
-            Part(ellipsoid(points, (0, -38, -36), (40, 27, 19)), value["nucleus"], 4),
-            Part(ellipsoid(points, (0, -10, -42), (10, 10, 34)), value["white"]),
-            Part(ellipsoid(points, (13, -8, 0), (10, 15, 10)), value["nucleus"], 2),
-            Part(ellipsoid(points, (-13, -6, 0), (10, 15, 10)), value["nucleus"], 3),
+        jaw, neck = ellipsoid(points, (0, 42, -36), (46, 42, 34)), ellipsoid(points, (0, -12, -70), (42, 44, 44))
+        cerebrum, cerebellum = ellipsoid(points, (0, 0, 12), (61, 79, 54)), ellipsoid(points, (0, -38, -36), (40, 27, 19))
+        parts = [
+            Part(np.maximum.reduce([skull + 11, jaw, neck]), value["fat"]),
+            Part(np.maximum(jaw, neck) - 6, value["muscle"]),
+            Part(skull + 6, value["bone"]),
+            *(Part(ellipsoid(points, (x, 64, -38), (11, 11, 11)), value["fluid"]) for x in (-25, 25)),
+            Part(skull, value["fluid"]),
+            Part(cerebrum - 2 * np.maximum(folds, 0) ** 2, value["grey"]),
+            Part(cerebrum - 10 - 7 * folds, value["white"]),
+            Part(cerebellum, value["nucleus"], 4),
+            Part(ellipsoid(points, (13, -8, 0), (10, 15, 10)), value["grey"], 2),
+            Part(ellipsoid(points, (-13, -6, 0), (10, 15, 10)), value["grey"], 3),
         ]
         for centre, (width, length, height) in _VENTRICLES:
             parts.append(Part(ellipsoid(points, centre, (self.ventricles * width, length, height)), value["fluid"], 1))
         if self.has_tumour:
             parts.append(Part(ellipsoid(points, TUMOUR_MM, 3 * (TUMOUR_RADIUS_MM,)), value["tumour"]))
+        if self.is_stripped:  # by a mask, which leaves no partial volumes
+            parts.append(Part(np.where(np.maximum(cerebrum, cerebellum) > 0, -np.inf, np.inf), value["air"]))
         return parts
 
 
