@@ -84,7 +84,10 @@ class Head:
 
         skull = np.maximum(ellipsoid(points, (0, 0, 8), (64, 82, 60)), ellipsoid(points, (0, -30, -26), (50, 44, 36)))
         jaw, neck = ellipsoid(points, (0, 42, -36), (46, 42, 34)), ellipsoid(points, (0, -12, -70), (42, 44, 44))
-        cerebrum, cerebellum = ellipsoid(points, (0, 0, 12), (61, 79, 54)), ellipsoid(points, (0, -38, -36), (40, 27, 19))
+        cerebrum, cerebellum = (
+            ellipsoid(points, (0, 0, 12), (61, 79, 54)),
+            ellipsoid(points, (0, -38, -36), (40, 27, 19)),
+        )
         parts = [
             Part(np.maximum.reduce([skull + 11, jaw, neck]), value["fat"]),
             Part(np.maximum(jaw, neck) - 6, value["muscle"]),

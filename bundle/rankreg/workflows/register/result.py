@@ -16,10 +16,12 @@ from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import rim_of
 from rankreg.geometry.stack import Stack
 from rankreg.geometry.transform import Transform, Warpable
-from rankreg.io.files import read_volume
+from rankreg.io.background import in_background
+from rankreg.io.files import read_volume, write_volume
 from rankreg.io.output import staged_output
 from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
+from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import doubts_about
 from rankreg.quality.findings import Finding
@@ -72,7 +74,7 @@ class Registration:
         """What was found out about the pair; None if a plan was given, or a network worked alone."""
         return self.solution.measurements
 
-    @functools.cached_property
+    @property
     def warped(self) -> Image:
         """The moving image on the fixed grid, in its own units."""
         return self.transform.warp(self.moving)
@@ -87,7 +89,8 @@ class Registration:
         """Of the local change of volume, without that of `linear`; above 0 where the moving anatomy is larger."""
         nodes, grid = self.transform.field_grid, self.fixed.grid
         ratio = self._jacobian / float(np.linalg.det(self._decomposed.matrix))
-        values = Transform.linear(grid, grid).resample(ratio.clamp_min(1e-6).log()[None, None], nodes, grid)
+        lookup = Transform.linear(grid, grid).lookup(nodes, grid, ratio)
+        values = sample(ratio.clamp_min_(1e-6).log_()[None, None], *lookup)
         return Image(values[0, 0], grid, "log Jacobian")
 
     @property
@@ -153,17 +156,17 @@ class Registration:
             return {"subjects": None, "contrast": None, "measurements": None}
         return Measurements(0, self.plan.same_contrast, self.plan.same_subject).as_dict() | {"measurements": None}
 
-    def view(self, warped_labels: LabelMap | None = None) -> View:
-        """What the report shows."""
-        fixed, moving, warped = [self.fixed], [self.moving], [self.warped]
+    def view(self, warped_labels: LabelMap | None = None, warped: Image | None = None) -> View:
+        """What the report shows. `warped` spares resampling the moving image again."""
+        fixed, moving, after = [self.fixed], [self.moving], [warped or self.warped]
         mode: Mode = "overlay" if self.solution.same_contrast else "edges"
         if colours := _colours_of(self.fixed):
             fixed, mode = list(colours.frames[:3]), "checkerboard"
         if colours := _colours_of(self.moving):
             moving = list(colours.frames[:3])
-            warped = [self.transform.warp(channel, fill=float(np.median(rim_of(channel.array)))) for channel in moving]
+            after = [self.transform.warp(channel, fill=float(np.median(rim_of(channel.array)))) for channel in moving]
         before = Layer.of("Before", moving, self.scans[1].hounsfield)
-        layers = [before.showing("Registered", warped), before.placed(self.solution.before)]
+        layers = [before.showing("Registered", after), before.placed(self.solution.before)]
         view = View(Layer.of("Fixed", fixed, self.scans[0].hounsfield), layers, mode, warped_labels)
         if self.transform.is_linear:
             return view
@@ -189,28 +192,31 @@ class Registration:
         if moving_labels is not None:
             labels = LabelMap.read(moving_labels)
             check_labels_lie_on(labels, self.moving.grid, self.moving.name)
-            labels = self.transform.warp(labels)
             inputs.setdefault("moving_labels", paths_of([moving_labels]))
         sources = [*sum(inputs.values(), []), self.fixed.name, self.moving.name]
-        with staged_output(folder, OUTPUTS, overwrite, sources) as scratch:
-            self.warped.save(scratch / "warped.nii.gz")
+        with staged_output(folder, OUTPUTS, overwrite, sources) as scratch, in_background() as later:
+            dense = self.transform.dense()
+            warped = dense.warp(self.moving)
+            later(warped.save, scratch / "warped.nii.gz")
             if labels is not None:
-                labels.save(scratch / "warped_labels.nii.gz")
-            self.transform.save(scratch / "field.nii.gz")
-            self.transform.inverse().save(scratch / "inverse_field.nii.gz")
+                labels = dense.warp(labels)
+                later(labels.save, scratch / "warped_labels.nii.gz")
+            later(write_volume, scratch / "field.nii.gz", dense.as_itk_field())
+            del dense  # as large as the inverse, for which it makes room
+            later(write_volume, scratch / "inverse_field.nii.gz", self.transform.inverse().as_itk_field())
             self.linear.save(scratch / "linear.tfm")
             if self.plan is None or self.plan.transform == "deformable":
-                self.log_jacobian.save(scratch / "log_jacobian.nii.gz")
+                later(self.log_jacobian.save, scratch / "log_jacobian.nii.gz")
             if halfway:
                 for role, image, half in zip(("fixed", "moving"), (self.fixed, self.moving), self.halfway, strict=True):
                     half.warp(image).save(scratch / f"halfway_{role}.nii.gz")
                     half.save(scratch / f"halfway_{role}_field.nii.gz")
             exchange.write_forms(scratch, self.transform, self.fixed, self.moving, also)
-            summarise, draw = functools.partial(self._summary, inputs), functools.partial(self._report, labels=labels)
-            write_result(scratch, inputs, self.seconds, summarise, draw)
+            draw = functools.partial(self._report, labels=labels, warped=warped)
+            write_result(scratch, inputs, self.seconds, functools.partial(self._summary, inputs), draw)
 
-    def _report(self, summary: dict[str, Any], labels: LabelMap | None) -> str:
-        return registration_page(self.fixed.name, self.moving.name, self.view(labels), summary)
+    def _report(self, summary: dict[str, Any], labels: LabelMap | None, warped: Image) -> str:
+        return registration_page(self.fixed.name, self.moving.name, self.view(labels, warped), summary)
 
 
 def _colours_of(image: Image) -> Stack | None:
