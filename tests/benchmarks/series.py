@@ -1,5 +1,6 @@
 """The figures of motion correction. Run from the project's root:
 
+python -m tests.benchmarks.series known SERIES [WARP_MM]    # error under a known rigid motion, or a known warp
 python -m tests.benchmarks.series niimath SERIES NIIMATH    # time, beside `niimath -moco`
 python -m tests.benchmarks.series enhancement SERIES        # the volume of an enhancing region
 python -m tests.benchmarks.series recovery [FIRST_SEED]     # error and T1 on generated inversion-recovery series
@@ -21,7 +22,34 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from tests import series_phantoms as phantoms
-from tests.support import array, as_itk, mean_dice
+from tests.support import array, as_itk, mean_dice, offsets, smooth_warp, voxel_centres, with_values
+
+
+def known(series, warp_mm=0):
+    """A rigid motion is given to the first frame, with fresh noise, so that the series' own motion does not count."""
+    whole, random, warp_mm = sitk.ReadImage(series, sitk.sitkFloat32), np.random.default_rng(0), float(warp_mm)
+    first = whole[..., 0]
+    body = voxel_centres(first)[array(first) > array(first).mean()]
+    points, frames, motions = body[random.choice(len(body), 1000)], [], []
+    for index in range(whole.GetSize()[3]):
+        if warp_mm:
+            motion = smooth_warp(first, index, 1)
+            length_mm = np.linalg.norm(offsets(motion, first), axis=-1).mean()
+            motion.SetParameters(np.multiply(motion.GetParameters(), warp_mm / length_mm).tolist())
+        else:
+            motion = sitk.Euler3DTransform(body.mean(0), *np.radians(random.normal(0, 1, 3)), random.normal(0, 1, 3))
+        frame = whole[..., index] if warp_mm else first
+        values = array(sitk.Resample(frame, motion, sitk.sitkBSpline, useNearestNeighborExtrapolator=True))
+        noise = 0 if warp_mm else random.normal(0, 0.01 * np.percentile(values, 99.5), values.shape)
+        frames.append(with_values(first, values + noise))
+        motions.append(motion)
+    result, flip = rankreg.correct_motion(frames, "deformable" if warp_mm else "rigid"), np.array([-1, -1, 1])
+    corrected = [transform(points * flip) * flip for transform in result.transforms]
+    for name, in_frames in (("before", [points] * len(frames)), ("after", corrected)):
+        places = np.array(
+            [[*map(motion.TransformPoint, each)] for motion, each in zip(motions, in_frames, strict=True)]
+        )
+        print(f"{name}: a point wanders by {np.linalg.norm(places - places.mean(0), axis=-1).mean():.3f} mm")
 
 
 def niimath(series, program):
@@ -136,4 +164,4 @@ def _jacobian(transform, folder):
 
 
 if __name__ == "__main__":
-    {job.__name__: job for job in (niimath, enhancement, recovery, hearts, scaling)}[sys.argv[1]](*sys.argv[2:])
+    {job.__name__: job for job in (known, niimath, enhancement, recovery, hearts, scaling)}[sys.argv[1]](*sys.argv[2:])

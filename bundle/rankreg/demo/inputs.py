@@ -107,8 +107,8 @@ def _write_atlases(folder: Path, scanner: _Scanner) -> None:
         image, labels = f"data/images/case{n:02d}.nii.gz", f"data/labels/case{n:02d}.nii.gz"
         head = Head(10 + n, tuple(turn), tuple(shift), scanner.random.uniform(0.9, 1.3))
         _save(scanner.head(head), folder / image, folder / labels)
-        paths = {"fixed": "fixed.nii.gz", "moving": image, "moving_labels": labels}
-        cases.append({"id": f"{n:03d}", **paths, "fixed_labels": "fixed_labels.nii.gz"})
+        paths = {"fixed": "template.nii.gz", "moving": image, "moving_labels": labels}
+        cases.append({"id": f"{n:03d}", **paths, "fixed_labels": "template_labels.nii.gz"})
     write_table(folder / "cases.csv", cases)
     write_table(folder / "names.csv", [{"label": label, "name": name} for label, name in anatomy.LABEL_NAMES.items()])
 

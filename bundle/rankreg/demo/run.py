@@ -21,7 +21,9 @@ def run_demo(out: FilePath, overwrite: bool = False) -> Iterator[tuple[str, Path
         fixed, moving, labels = (folder / f"{name}.nii.gz" for name in ("fixed", "moving", "moving_labels"))
 
         results = folder / "results/register"
-        pair = register_to_folder(fixed, moving, results, moving_labels=labels, overwrite=overwrite)
+        pair = register_to_folder(
+            fixed, moving, results, moving_labels=labels, subjects="different", overwrite=overwrite
+        )
         yield f"Registered two heads in {pair.seconds:.2f} s.", results, pair.doubts
 
         results, names = folder / "results/segment", folder / "names.csv"

@@ -59,6 +59,7 @@ class Image:
         return array.round().astype(np.float64).clip(limits.min, limits.max).astype(self.dtype)
 
     def save(self, path: FilePath) -> None:
+        """Write it in the format that the path's suffix names."""
         write_volume(path, self.grid.volume(self.array[None]))
 
 
@@ -78,6 +79,7 @@ class LabelMap:
 
     @classmethod
     def read(cls, source: Any, role: str = "labels") -> "LabelMap":
+        """From a path, or a nibabel, SimpleITK or MONAI image."""
         if isinstance(source, cls):
             return source
         return cls.of(read_volume(source, role), name_of(source, role))

@@ -84,6 +84,7 @@ class Structures:
 
     @property
     def names(self) -> list[str]:
+        """In the file's order."""
         return [each.outline.name for each in self.items]
 
     def mask(self, name: str) -> np.ndarray:

@@ -56,6 +56,7 @@ class Points:
         return Points(self.ras_mm[kept], [self.labels[index] for index in kept], self.system, self.axes)
 
     def save(self, path: FilePath) -> None:
+        """Write a table, a `.mrk.json` or a `.fcsv` file."""
         if has_suffix(path, (".json",)):
             write_text(path, json.dumps(self._as_markups(), indent=2))
         elif has_suffix(path, (".fcsv",)):

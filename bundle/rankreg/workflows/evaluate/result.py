@@ -91,6 +91,7 @@ class Evaluation:
         return "\n".join(lines)
 
     def save(self, folder: FilePath, *, overwrite: bool = False) -> None:
+        """Write all that `rankreg evaluate --out` writes."""
         rows = [
             {"method": method, "case": case} | row
             for method, cases in self.scores.items()

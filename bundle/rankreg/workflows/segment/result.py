@@ -46,6 +46,7 @@ class Segmentation:
 
     @functools.cached_property
     def labels(self) -> LabelMap:
+        """The most probable label of each voxel, with the atlases' ids."""
         return LabelMap(self.scan.on_source(self.posterior.classes), self.ids, self.target.grid, "labels", self.names)
 
     @functools.cached_property
