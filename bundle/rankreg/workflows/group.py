@@ -90,7 +90,8 @@ class Group:
                 later(transform.warp(image).save, scratch / "warped" / f"{name}.nii.gz")
                 later(write_volume, scratch / "fields" / f"{name}.nii.gz", transform.as_itk_field())
                 later(write_volume, scratch / "inverse_fields" / f"{name}.nii.gz", transform.inverse().as_itk_field())
-            draw = functools.partial(group_page, self.scans[0], self.scans[1:], self.solutions)
+            members = list(self.members.values())
+            draw = functools.partial(group_page, self.template, members, self.scans[1:], self.solutions)
             write_result(scratch, self.inputs, self.seconds, self.summary, draw)
 
 

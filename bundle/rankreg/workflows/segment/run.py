@@ -102,14 +102,14 @@ def segment(
     alike = 2 * sum(vote.stored.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
     placed: list[AtlasReader] = [vote.atlas for vote in votes]
-    if refine and worth_refining(scan, labelled_mm):
+    if together := refine and worth_refining(scan, labelled_mm):
         placed = refined(scan, votes, ids, alike, solver.choices.preset)
     posterior = fuse(scan, placed, ids, RULES[fusion])
     best = sorted(votes, key=lambda vote: -vote.fit)[:ASKED]
     votes = [vote.kept() if vote in best else vote for vote in votes]
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
-    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds)
+    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds, together)
     if not (outvoted := ", ".join(map(str, result.outvoted))):
         return result
     note = f"{image.name}: the atlases do not agree on a place for label {outvoted}; its volume of 0 is no measurement"
