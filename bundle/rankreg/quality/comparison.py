@@ -1,0 +1,111 @@
+"""A registered pair at a glance: what can be measured on coarse voxels, in a millisecond or two."""
+
+import dataclasses
+import functools
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from rankreg.geometry.grid import Grid
+from rankreg.geometry.transform import Transform
+from rankreg.metrics.jacobian import jacobian_determinant
+from rankreg.ops.blocks import match_blocks
+from rankreg.preprocessing.scan import Scan
+from rankreg.quality.findings import Place
+from rankreg.registration.placement import coarse_spacing
+from rankreg.registration.planning import constants
+
+IMPLAUSIBLE_RATIO = 4  # of volumes, either way
+_SIDE = {2: 48, 3: constants.LINEAR_FIRST_SIDE}  # voxels across the smaller scan. The solver has mostly made this level
+_BLOCK_FLOOR = 1e-4
+_MATCHED = 0.3  # a block with a lower correlation looks unrelated
+_BINS = 12
+_LEAST_JACOBIAN = 0.01  # stands in for that of a fold, which has no logarithm
+_PLACE_SIGMA_VOX = 2
+_TINY = 1e-9
+
+
+def size_mm(fixed: Grid, moving: Grid) -> float:
+    """Across the smaller scan."""
+    return constants.SEARCH_SIDE * coarse_spacing(fixed, moving)
+
+
+class Comparison:
+    """The fixed scan and the warped one, within the fixed body where the moving scan covers it."""
+
+    def __init__(self, fixed: Scan, moving: Scan, transform: Transform, same_contrast: bool) -> None:
+        spacing_mm = size_mm(fixed.grid, moving.grid) / _SIDE[int(fixed.grid.spans.sum())]
+        self.fixed, self.moving = fixed.reduced(spacing_mm), moving.reduced(spacing_mm)
+        self.grid = self.fixed.grid
+        self.transform = transform
+        if not transform.is_linear:
+            self.transform = dataclasses.replace(transform, field=transform.field_on(self.grid), field_grid=self.grid)
+
+        warped = self.transform.resample(self.moving.equalised.values[:, :1], self.moving.grid, self.grid)
+        self._covered_share = float(warped[:, 1].mean())
+        warped[:, 1:] *= self.fixed.foreground
+        if self.moving.weight is not None:
+            warped[:, 1:] *= self.transform.resample(self.moving.weight, self.moving.grid, self.grid)[:, :1]
+        own = self.fixed.equalised.values[:, :1]
+        self.body = warped[0, 1].cpu().numpy() > 0.5
+        self._own, self._warped = own[0, 0].cpu().numpy(), warped[0, 0].cpu().numpy()
+
+        blocks = match_blocks(own, warped, constants.BLOCK_SIDE_VOX, _BLOCK_FLOOR)
+        correlation, self._voxels, self._slope, self._curvature = (part[0].cpu().numpy() for part in blocks)
+        self._match = np.maximum(correlation, 0) if same_contrast else abs(correlation)
+
+    @property
+    def overlap(self) -> float:
+        """As a share of the smaller scan."""
+        fixed_size, moving_size = (grid.extent_mm[grid.spans].prod() for grid in (self.grid, self.moving.grid))
+        return min(self._covered_share * max(fixed_size / moving_size, 1), 1)
+
+    @property
+    def agreement(self) -> float:
+        """The mean square of the blocks' correlations."""
+        return self._mean_of_blocks(self._match**2)
+
+    @property
+    def unmatched(self) -> float:
+        """The share of the body in which the scans look unrelated."""
+        return 1 - self._mean_of_blocks(self._match >= _MATCHED)
+
+    @property
+    def information(self) -> float:
+        """Mutual information in nats, which sees whole tissues where correlation sees edges."""
+        own, warped = ((values[self.body] * (_BINS - 0.01)).astype(int) for values in (self._own, self._warped))
+        joint = np.bincount(own * _BINS + warped, minlength=_BINS**2).reshape(_BINS, _BINS) / max(len(own), 1)
+        by_chance = np.outer(joint.sum(1), joint.sum(0))
+        return float(np.sum(joint * np.log((joint + _TINY) / (by_chance + _TINY))))
+
+    @property
+    def pull_vox(self) -> float:
+        """How far the blocks would still shift the whole scan. It is near 0 once a registration has converged."""
+        weight = self._voxels * self._match
+        slope = (weight * self._slope).sum((1, 2, 3))
+        return float(np.linalg.norm(slope) / (np.sum(weight * np.trace(self._curvature)) + _TINY))
+
+    @functools.cached_property
+    def log_jacobian(self) -> np.ndarray:
+        determinant = jacobian_determinant(self.transform).cpu().numpy()
+        return np.broadcast_to(np.log(np.maximum(determinant, _LEAST_JACOBIAN)), self.grid.shape)
+
+    @property
+    def distorted(self) -> float:
+        """The share of the body whose volume changes implausibly."""
+        changes = abs(self.log_jacobian[self.body])
+        return np.count_nonzero(changes > math.log(IMPLAUSIBLE_RATIO)) / max(len(changes), 1)
+
+    def worst_match(self) -> Place:
+        blocks = np.indices(self.grid.shape) // constants.BLOCK_SIDE_VOX
+        return self.place_of_most(1 - self._match[tuple(blocks)])
+
+    def place_of_most(self, amounts: np.ndarray) -> Place:
+        """The middle of the region of the body in which a map on this grid is highest."""
+        nearby = ndimage.gaussian_filter(amounts * self.body, _PLACE_SIGMA_VOX, mode="constant") * self.body
+        index = np.unravel_index(nearby.argmax(), nearby.shape)
+        return Place.within(self.transform.fixed, self.grid.points_at(np.array(index)))
+
+    def _mean_of_blocks(self, values: np.ndarray) -> float:
+        return float(np.sum(self._voxels * values) / (self._voxels.sum() + _TINY))
