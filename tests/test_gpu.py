@@ -1,13 +1,11 @@
 """A CUDA GPU against the CPU, whose results the other tests check."""
 
-import numpy as np
 import pytest
 import rankreg
 import torch
-from monai.bundle import ConfigParser
 from rankreg.losses import LowRankLoss
-from rankreg.ops import filters
-from support import ROOT, itk_phantom, mean_dice
+from rankreg.networks.checkpoint import load_network
+from support import itk_phantom, make_folder, mean_dice, run_bundle
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 SUBJECTS = [itk_phantom(seed) for seed in range(5)]
@@ -45,16 +43,11 @@ def test_the_low_rank_loss_is_the_same():
     assert float(loss(warped.cuda(), fixed.cuda())) == pytest.approx(float(loss(warped, fixed)), 1e-4)
 
 
-@pytest.mark.parametrize("overlays", [[], ["ncc", "slices"], ["mvmm", "group"], ["weakly"]], ids=str)
-def test_replayed_steps_match_plain_ones(overlays, tmp_path):
-    def losses(cuda_graph):
-        files = [ROOT / "configs" / f"{name}.json" for name in ("train", *overlays)]
-        options = {"cuda_graph": cuda_graph, "output_dir": str(tmp_path), "learning_rate": 3e-4}
-        torch.manual_seed(0)
-        trainer = ConfigParser(ConfigParser.load_config_files(files) | options).get_parsed_content("train#trainer")
-        for _, batch in zip(range(12), trainer.data_loader, strict=False):
-            yield float(trainer._iteration(trainer, batch)["loss"])
-            for size in range(2, 600 * cuda_graph):  # scans of other sizes push the graph's filters out of their cache
-                filters.gaussian((size % 30 + 1, 1, 1), (size, 0, 0)).bands[0].like(trainer.gradient_norm)
-
-    np.testing.assert_allclose(list(losses(True)), list(losses(False)), rtol=0.02)
+@pytest.mark.parametrize("overlays", [["rician"], ["mvmm", "slices"], ["cascade", "weakly", "group"]], ids=str)
+def test_a_network_trains_there_and_registers_alike(overlays, tmp_path):
+    data, run = make_folder(tmp_path / "data"), tmp_path / "run"
+    run_bundle("training", "train", *overlays, dataset_dir=data, output_dir=run, steps=20, validations=1)
+    pair, network = sorted((data / "images").iterdir())[:2], load_network(run)
+    on_cpu, on_gpu = (rankreg.register(*pair, network, refine=False, device=device) for device in ("cpu", "cuda"))
+    assert apart_mm(on_cpu.transform, on_gpu.transform) < 0.3
+    assert next(network.parameters()).is_cpu

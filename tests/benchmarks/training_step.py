@@ -54,5 +54,3 @@ if __name__ == "__main__":
     ours, loading = milliseconds(step), milliseconds(load)
     stock = milliseconds(stock_step(load().cuda() if torch.cuda.is_available() else load()))
     print(f"rankreg {ours:.1f} ms ({loading:.1f} loading), MONAI {stock:.1f} ms: {stock / ours:.1f}× as fast")
-    if torch.cuda.is_available():
-        print(f"as a CUDA graph: {milliseconds(bundle_step(sys.argv[1], cuda_graph=True)[0]):.1f} ms")

@@ -43,6 +43,19 @@ def test_movers_cannot_outvote_the_fixed_member_by_erasing_their_labels():
     assert loss(15, 12, 13, 17, 18) < loss(15, 99, 99, 99, 99)
 
 
+@pytest.mark.parametrize("members", [2, 4])
+def test_the_logged_label_term_is_zero_for_copies_and_above_it_for_a_shift(members):
+    loss = RegistrationLoss(None, 0, label_loss=MvMMLoss("ncc", 0.3, floor=0.05))
+    anatomy = loss.label_loss.describe(VALUES, SHARES)[:, None].repeat(1, members, 1, 1, 1, 1)
+    inside = torch.ones(1, members, 14, 20, 20)
+    still, shifted = (
+        float(loss({"fields": [field]}, {"inside": inside, "anatomy": anatomy})["labels"])
+        for field in (torch.full((members - 1, 3, 14, 20, 20), shift) for shift in (0.0, 1.0))
+    )
+    assert still == pytest.approx(0, abs=1e-5)
+    assert shifted > 0.02
+
+
 def test_a_hundred_members_do_not_underflow():
     terms = torch.tensor([0.02, 0.021]).view(1, 1, 2, 1, 1, 1).expand(1, 100, 2, 1, 1, 1)
     assert float(MvMMLoss(floor=0).posterior(terms)[0, 1]) == pytest.approx(1 / (1 + (20 / 21) ** 100), rel=1e-4)
@@ -118,7 +131,8 @@ def test_a_group_step_stays_on_its_device(loss, implicit):
         torch.empty(2, 3, 8, 12, 12, device="meta"),
     )
     batch = {"image": image, "inside": image, "anatomy": image[:, :, None].expand(-1, -1, 4, -1, -1, -1)}
-    RegistrationLoss(None, 1, label_loss=loss).to("meta")(network(image, implicit, stages=True), batch).backward()
+    terms = RegistrationLoss(None, 1, label_loss=loss).to("meta")(network.training_outputs(batch, implicit), batch)
+    sum(terms.values()).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 

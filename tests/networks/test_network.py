@@ -40,7 +40,8 @@ def test_a_pair_gets_the_same_field_alone_as_in_a_batch():
 def test_a_training_step_stays_on_its_device(similarity):
     """Tensors on the meta device hold no values, so a copy to the host or a stray CPU tensor would raise."""
     network, image = RegistrationNet((12, 16, 20), 1.0).to("meta"), torch.empty(2, 2, 12, 16, 20, device="meta")
-    RegistrationLoss(similarity(), 1.0)(network(image, stages=True), {"image": image, "inside": image}).backward()
+    batch = {"image": image, "inside": image}
+    sum(RegistrationLoss(similarity(), 1.0)(network.training_outputs(batch, False), batch).values()).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
@@ -48,7 +49,7 @@ def test_a_training_step_stays_on_its_device(similarity):
 @pytest.mark.parametrize("shape", [(2, 3, 3), (2, 7, 4), (3, 1, 4), (4, 7, 1), (3, 3, 3), (5, 4, 9)])
 def test_thin_volumes_get_true_gradients_in_mixed_precision(shape, stride):
     torch.manual_seed(0)
-    conv, volume = Conv(48, 48, False, stride=stride), torch.randn(2, 48, *shape)
+    conv, volume = Conv(48, 48, 3, stride), torch.randn(2, 48, *shape)
     conv, volume = conv.to(memory_format=torch.channels_last_3d), volume.to(memory_format=torch.channels_last_3d)
     [expected] = torch.autograd.grad(conv(volume).square().sum(), conv.weight)
     for _ in range(3):
@@ -65,15 +66,6 @@ def test_training_may_follow_inference_mode():
         network.eval()(pair)
     network.train()(pair).sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
-
-
-@pytest.mark.parametrize("members", [2, 3])
-def test_a_batch_that_was_analysed_first_gives_the_same_loss(members):
-    image = torch.rand(2, members, 12, 16, 20, generator=torch.Generator().manual_seed(0))
-    batch, fields = {"image": image, "inside": torch.ones_like(image)}, [torch.rand(2 * members - 2, 3, 12, 16, 20)]
-    loss = RegistrationLoss(LowRankLoss(axis="all"), 0, contrast_sigma_vox=2.5)
-    assert len(loss.analysed(batch)["analysis"]) == 6
-    assert float(loss(fields, loss.analysed(batch))) == pytest.approx(float(loss(fields, batch)), 1e-5)
 
 
 def test_a_checkpoint_carries_its_settings(tmp_path):
@@ -107,7 +99,8 @@ def test_bfloat16_training_keeps_the_field_in_float32(monkeypatch):
     for has_bfloat16 in (False, True):
         monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=has_bfloat16: answer)
         fields.append(network(pairs, stages=True))
-    RegistrationLoss(LowRankLoss(), 0.1, 2.5)(fields[1], {"image": pairs, "inside": torch.ones_like(pairs)}).backward()
+    batch = {"image": pairs, "inside": torch.ones_like(pairs)}
+    sum(RegistrationLoss(LowRankLoss(), 0.1, 2.5)({"fields": fields[1]}, batch).values()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     assert fields[1][-1].dtype == torch.float32
     assert 0 < (fields[1][-1] - fields[0][-1]).norm() < 0.1 * fields[0][-1].norm()

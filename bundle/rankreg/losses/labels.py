@@ -23,3 +23,7 @@ class LabelLoss(nn.Module):
     def forward(self, anatomy: Tensor, field: Tensor, counts: Tensor) -> Tensor:
         """`anatomy` holds each member's description, and `counts` (batch, 1, z, y, x) is 1 where a voxel counts."""
         raise NotImplementedError
+
+    def if_aligned(self, anatomy: Tensor, field: Tensor, counts: Tensor) -> Tensor:
+        """The loss if every member were a copy of the first. Counted from there, the log shows what is left to gain."""
+        return counts.new_zeros(())

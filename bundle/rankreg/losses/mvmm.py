@@ -15,8 +15,6 @@ from rankreg.ops import filters
 class MvMMLoss(LabelLoss):
     """Minus the log-likelihood of Eq. 5, for each member and voxel, so one bending weight serves all group sizes.
 
-    It is counted from what it would be if every member were a copy of the first.
-
     Args:
         appearance: the model of p(A | S): "ncc", "ecc", "mog" or "mask".
         sigma_vox: the width of the Gaussian in p(S | k), Eq. 6; one number, or one for each of z, y and x.
@@ -62,11 +60,18 @@ class MvMMLoss(LabelLoss):
     def forward(self, anatomy: Tensor, field: Tensor, counts: Tensor) -> Tensor:
         consistency, appearance = anatomy.chunk(2, 2)
         terms = warp_group(consistency, field) * warp_group(appearance, field.detach())
-        if 1 < (movers := len(field) // len(anatomy)) < anatomy.shape[1]:
+        return self._of_terms(terms, len(field) // len(anatomy), counts)
+
+    @torch.no_grad()
+    def if_aligned(self, anatomy: Tensor, field: Tensor, counts: Tensor) -> Tensor:
+        consistency, appearance = anatomy[:, :1].chunk(2, 2)
+        terms = (consistency * appearance).expand(-1, anatomy.shape[1], -1, -1, -1, -1)
+        return self._of_terms(terms, len(field) // len(anatomy), counts)
+
+    def _of_terms(self, terms: Tensor, movers: int, counts: Tensor) -> Tensor:
+        if 1 < movers < terms.shape[1]:
             # A fixed member counts once for each mover. Or they could outvote it, and agree by erasing every structure.
             terms = torch.cat([terms[:, :1].expand(-1, movers - 1, -1, -1, -1, -1), terms], 1)
         likelihood = self.log_joint(terms).logsumexp(1, keepdim=True)
-        with torch.no_grad():  # a constant, which would otherwise hide all change in the log
-            agreed = self.log_joint(terms[:, :1].expand_as(terms)).logsumexp(1, keepdim=True)
         shares = counts / counts.sum((2, 3, 4), keepdim=True).clamp_min(1)
-        return ((agreed - likelihood) * shares).sum() / terms.shape[:2].numel()
+        return -(likelihood * shares).sum() / terms.shape[:2].numel()

@@ -1,6 +1,5 @@
 """What a registration network minimises."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from rankreg.preprocessing.normalisation import levelled
 
 _EARLIER_WEIGHT = 0.1
 _LEAST_VOLUME = 0.5
+_LEAST_CORRECTION = 0.8  # of volume; the field that it corrects has compressed some already
 _FLAT = 0.01  # a local variance below this is not amplified
 _SPREAD = 0.2  # of the result, as of a scan in [0, 1]; so the bending weight means the same with and without
 
@@ -79,12 +79,14 @@ class RegistrationLoss(nn.Module):
         terms = {}
         if self.similarity is not None:
             terms["similarity"] = _over_stages(self._dissimilarity(self.similarity, batch, counts, maps[-1]), maps)
-        if self.label_loss is not None:
-            label_loss = functools.partial(self.label_loss, batch["anatomy"], counts=counts)
-            terms["labels"] = self.label_weight * _over_stages(label_loss, maps)
+        if (label_loss := self.label_loss) is not None:
+            least = label_loss.if_aligned(batch["anatomy"], maps[-1], counts)
+            excess = _over_stages(lambda field: label_loss(batch["anatomy"], field, counts) - least, maps)
+            terms["labels"] = self.label_weight * excess
         terms["bending"] = self.bending_weight * bending_energy(fields[-1], self.voxel_sides)
         if self.compression_weight:
-            terms["compression"] = self.compression_weight * compression(fields[-1], _LEAST_VOLUME)
+            least_volume = _LEAST_CORRECTION if "start" in batch else _LEAST_VOLUME
+            terms["compression"] = self.compression_weight * compression(fields[-1], least_volume)
         return terms | description_terms(outputs, batch)
 
     def _compared(self, image: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rankreg.errors import unknown
 from rankreg.networks.record import TrainingRecord
 
-TRAITS = ("grouped", "slices", "labelled", "across_contrasts")
+TRAITS = ("grouped", "slices", "labelled", "merged", "across_contrasts")
 
 
 class BaseNet(nn.Module):
@@ -19,7 +19,8 @@ class BaseNet(nn.Module):
     With more channels, each is one more moving image, and the result has a batch entry for each.
 
     `traits` holds those of these that are true. "grouped": it was trained on groups. "slices": it is a 2-D network
-    for the slices of volumes. "labelled": it learnt from labels. "across_contrasts": edges may run either way.
+    for the slices of volumes. "labelled": it learnt from labels. "merged": they were too many, so each of its classes
+    stands for several. "across_contrasts": edges may run either way.
     """
 
     format: ClassVar[int]  # of its checkpoint

@@ -21,6 +21,7 @@ from rankreg.ops.sampling import compose, sample
 
 _ROUNDS = 2  # of correction, with the same weights
 _SCORE_GAIN = 4  # the output starts at zero, and would take long to grow sure
+_NOISY_SHARE = 0.25  # of a scan stays in its description, for the detail that the network has smoothed away
 _APART = 1e6  # the spacing of slices that have nothing to do with each other
 _WINDOW_SIGMA_VOX, _WIDE_SIGMA_NODES, _FIELD_SIGMA_NODES = 1.4, 1.5, 0.6
 
@@ -73,18 +74,16 @@ class ResidualNet(BaseNet):
         if implicit:
             raise InputError("--implicit needs the papers' own form of network; add configs/cascade.json")
         groups, members = batch["image"].shape[:2]
-        outputs = self._read(batch["image"].flatten(0, 1)[:, None])
-        described = _description(outputs).unflatten(0, (groups, members))
+        image = batch["image"].flatten(0, 1)[:, None]
+        outputs = self._read(image)
+        described = _description(image, outputs).unflatten(0, (groups, members))
         fixed = described[:, 0].repeat_interleave(members - 1, 0)
         moving = torch.cat([described, batch["inside"][:, :, None]], 2)[:, 1:].flatten(0, 1)
-        fields = self.corrections(fixed, moving, batch["start"].flatten(0, 1))
-        if not self.denoises:
-            del outputs["denoised"]
-        return outputs | {"fields": fields}
+        return {**outputs, "fields": self.corrections(fixed, moving, batch["start"].flatten(0, 1))}
 
     def describe(self, image: Tensor) -> Tensor:
         """A scan (batch, 1, z, y, x) without its noise, and then the probability of each class but the background."""
-        return _description(self._read(image))
+        return _description(image, self._read(image))
 
     def corrections(self, fixed: Tensor, moving: Tensor, start: Tensor) -> list[Tensor]:
         """After each round, the field to go before `start`. `moving` has a last channel that is 1 where it counts."""
@@ -125,10 +124,10 @@ class ResidualNet(BaseNet):
 
     def _read(self, image: Tensor) -> dict[str, Tensor]:
         if self.describer is None:
-            return {"denoised": image}
+            return {}
         blocks = self._centred_blocks(image).contiguous(memory_format=torch.channels_last_3d)
         found = unfolded(self.describer(blocks), self.block, image.shape[2:])
-        outputs = {"denoised": 0.5 + 0.2 * found[:, :1] if self.denoises else image}
+        outputs = {"denoised": 0.5 + 0.2 * found[:, :1]} if self.denoises else {}
         return outputs | ({"class_scores": _SCORE_GAIN * found[:, 1:]} if self.classes else {})
 
     def _centred_blocks(self, image: Tensor) -> Tensor:
@@ -136,7 +135,8 @@ class ResidualNet(BaseNet):
 
 
 @torch.no_grad()
-def _description(outputs: Mapping[str, Tensor]) -> Tensor:
-    if "class_scores" not in outputs:
-        return outputs["denoised"].detach()
-    return torch.cat([outputs["denoised"], outputs["class_scores"].softmax(1)[:, 1:]], 1)
+def _description(image: Tensor, outputs: Mapping[str, Tensor]) -> Tensor:
+    channels = [outputs["denoised"].lerp(image, _NOISY_SHARE) if "denoised" in outputs else image]
+    if "class_scores" in outputs:
+        channels.append(outputs["class_scores"].softmax(1)[:, 1:])
+    return torch.cat(channels, 1)

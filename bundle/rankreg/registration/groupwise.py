@@ -104,7 +104,11 @@ def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int,
     for level in levels:
         stages += [Template(level.spacing_mm, unlike), level, centring]
     if isinstance(solver.network, ResidualNet):
-        stages += [Description(common_space=True), *solver.corrections(rules.fixed, rules.moving), centring]
+        stages += [
+            Description(common_space=True),
+            *solver.corrections(rules.fixed, rules.moving, same_contrast),
+            centring,
+        ]
     return [*stages, Unfolding()]
 
 

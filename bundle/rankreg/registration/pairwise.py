@@ -81,21 +81,28 @@ class Solver:
         return Pipeline(self._pair(fixed, moving, initial)).then(stages), None
 
     def _corrected(self, network: ResidualNet, fixed: Scan, moving: Scan, initial: Transform | None) -> Solution:
-        """The network describes the scans, the solver aligns them, and the network corrects what is left."""
-        begun = Pipeline(self._pair(fixed, moving, initial)).then([Description()])
-        solver = self
-        if network.denoises and self.choices.preset == "default":  # what was under the noise is only partly known
-            solver = dataclasses.replace(self, choices=dataclasses.replace(self.choices, preset="smooth"))
-        solved, measured = solver._solved(begun.group.fixed, begun.group.moving, initial)
-        if measured and measured.same_subject and not network.record.smooth_pairs:
-            return _noted(self.without_network()(fixed, [moving], initial), [suitability.ONE_PATIENT])[0]
-        group = dataclasses.replace(solved.group, described=begun.group.described)
-        done = Pipeline(group, (*begun.stages, *solved.stages), solved.history)
-        return self._solution(done.then(self.corrections(fixed.grid, moving.grid)), measured)
+        """The solver aligns the scans, and the network corrects what is left."""
+        solved, measured = self._solved(fixed, moving, initial)
+        solution = self._solution(solved, measured)
+        assert solution.plan is not None
+        if solution.plan.same_subject and not network.record.smooth_pairs:
+            return _noted([solution], [suitability.ONE_PATIENT])[0]
+        # The network reads the scans as they came, before the solver cropped them or evened them out.
+        described = Pipeline(self._pair(fixed, moving, initial)).then([Description()]).group.described
+        done = Pipeline(
+            dataclasses.replace(solved.group, described=described), (Description(), *solved.stages), solved.history
+        )
+        return self._solution(done.then(self.corrections(fixed.grid, moving.grid, solution.same_contrast)), measured)
 
-    def corrections(self, fixed: Grid, moving: Grid) -> list[Stage]:
+    def corrections(self, fixed: Grid, moving: Grid, same_contrast: bool) -> list[Stage]:
         """What a `ResidualNet` adds after the solver."""
-        levels = Rules(fixed, moving, noise=0).on_classes() if self.labelled and self.refine else []
+        assert isinstance(self.network, ResidualNet)
+        rules, levels = Rules(fixed, moving, noise=0), []
+        if self.refine and self.network.denoises:
+            levels += rules.on_denoised(same_contrast)
+        # The edges of merged labels say less than the intensities do.
+        if self.refine and self.labelled and "merged" not in self.network.traits:
+            levels += rules.on_classes()
         return [*levels, Correction(), Unfolding()]
 
     def _cascade_alone(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None) -> list[Solution]:

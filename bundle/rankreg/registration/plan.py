@@ -18,7 +18,7 @@ from rankreg.registration.stages.linear import Linear, LinearDescent
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
 from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, BlankRim, Crop, Swap
-from rankreg.registration.stages.residual import ClassAlignment, Correction, Description
+from rankreg.registration.stages.residual import Correction, Description, LearnedAlignment
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template
 from rankreg.registration.stages.unfolding import Unfolding
@@ -39,7 +39,7 @@ STAGES: dict[str, type[Stage]] = {
     "deformable": Deformable,
     "network": Network,
     "description": Description,
-    "class_alignment": ClassAlignment,
+    "learned_alignment": LearnedAlignment,
     "correction": Correction,
     "template": Template,
     "centring": Centring,

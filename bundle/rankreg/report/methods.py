@@ -56,6 +56,10 @@ _BEFORE_THE_FIT = {
     "blank_mask": "The blank part of an image, as left by skull stripping or a limited field of view, was left out.",
     "missing_tissue": "Tissue with no counterpart in the other image was looked for, and left out.",
 }
+_LEARNED = {
+    "denoised": "the images as a trained neural network had denoised them",
+    "classes": "the structures that a trained neural network had found in each image",
+}
 _FUSIONS = {
     "vote": "majority voting",
     "local": "locally weighted voting",
@@ -170,7 +174,12 @@ def _levels(methods: Methods, stages: Stages) -> None:
             f"A dense displacement field was built by composing small Gaussian-smoothed steps "
             f"{methods.cite('composition')}, driven by {_similarities(methods, levels)}, {_sizes(levels)}."
         )
-    if _named(stages, "unfolding") and _named(stages, "elastic", "deformable"):
+    for kind, what in _LEARNED.items():
+        if levels := [level for level in _named(stages, "learned_alignment") if level["on"] == kind]:
+            methods.add(f"The field was refined on {what}, {_sizes(levels)}.")
+    if _named(stages, "correction"):
+        methods.add("A trained neural network predicted the displacement that was left.")
+    if _named(stages, "unfolding") and _named(stages, "elastic", "deformable", "correction"):
         methods.add("Wherever the field came close to folding, it was smoothed locally.")
 
 

@@ -28,7 +28,8 @@ _LOSSES = {
     **{name: Trial("mvmm", {"appearance": name.lower()}) for name in ("MOG", "Mask", "ECC", _PROPOSED)},
 }
 _AS_PRINTED = Trial("mvmm+labels_only", {})
-_PAIR_NETWORK, _GROUP_NETWORK = Trial("mvmm+slices", {}), Trial("mvmm+slices", {"members": 5, "batch_size": 2})
+_PAIR_NETWORK = Trial("cascade+mvmm+slices", {})  # only in the paper's own form do members see each other
+_GROUP_NETWORK = Trial("cascade+mvmm+slices", {"members": 5, "batch_size": 2})
 _REMAP = [0, 0.3, 0.65, 1], [0.4, 1, 0, 0.3]  # not monotonic, so that it stands in for another modality
 
 

@@ -80,8 +80,14 @@ class Trials:
         if missing := [path for path in configs if not path.is_file()]:
             raise InputError(f"{missing[0]}: no such config")
         self.folder, self.configs, self.workers = folder, configs, number("workers", workers, whole=True)
-        self.shared = {**training, "steps": number("steps", steps, whole=True), "validations": 2}
-        self.test = {**test, "pairs": number("pairs", pairs, whole=True), "scores_only": True}
+        # Unrefined, a network runs even where it is no better than the solver, and shows what its loss has taught.
+        self.shared = {
+            **training,
+            "steps": number("steps", steps, whole=True),
+            "validations": 1,
+            "validate#inferer#refine": False,
+        }
+        self.test = {**test, "pairs": number("pairs", pairs, whole=True), "scores_only": True, "refine": False}
         settings = {"configs": [path.name for path in configs], "training": self.shared, "test": self.test}
         folders = [options[name] for options in (training, test) for name in sorted(options) if name.endswith("_dir")]
         _record_study(folder / "study.json", settings | {"scans_sha256": list(map(sha256, folders))})

@@ -1,9 +1,12 @@
 """The classes that a loss on labels sees: the labels themselves or, if they are many, groups of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy import ndimage
 from scipy.cluster import hierarchy
+from torch import Tensor
 
 from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
@@ -30,11 +33,16 @@ class Classes:
         if len(self.ids) > most:
             tree = hierarchy.linkage(self._looks(cohort)[1:], "ward")
             self.table[1:] = 1 + hierarchy.cut_tree(tree, most - 1)[:, 0]
-        self.count = int(self.table.max()) + 1
+        self.count, self.are_merged = int(self.table.max()) + 1, len(self.ids) > most
 
-    def of(self, labels: LabelMap) -> LabelMap:
-        classes = torch.from_numpy(self.table[np.searchsorted(self.ids, labels.ids)].astype(np.int16))
-        return LabelMap(classes[labels.classes.int()], np.arange(self.count), labels.grid)
+    def of(self, labels: LabelMap, table: np.ndarray | None = None) -> LabelMap:
+        classes = (self.table if table is None else table)[np.searchsorted(self.ids, labels.ids)].astype(np.int16)
+        return LabelMap(torch.from_numpy(classes[labels.classes.numpy()]), np.arange(self.count), labels.grid)
+
+    def shares(self, members: Sequence[LabelMap], random: np.random.Generator | None = None) -> Tensor:
+        """(member, class, z, y, x). With `random`, labels are merged by chance, so that any boundary may count."""
+        table = None if random is None else np.append(0, random.integers(1, self.count, len(self.ids) - 1))
+        return torch.cat([self.of(labels, table).one_hot(np.arange(self.count)) for labels in members])
 
     def _looks(self, cohort: Cohort) -> np.ndarray:
         """The mean and the spread of each label's intensities."""

@@ -9,7 +9,7 @@ from rankreg.networks.blocks import mixed_precision
 
 _ITERATION = 3.4445, -4.775, 2.0315  # a quintic that drives every singular value towards 1
 _ROUNDS = 4
-_BIAS_RATE = 0.1  # of the kernels' rate
+_BIAS_RATE = 0.07  # of the kernels' rate
 
 
 class Muon(torch.optim.Optimizer):

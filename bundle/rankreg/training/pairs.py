@@ -61,15 +61,10 @@ class TrainingPairs(Dataset):
         voxels = max(image.grid.voxels for image in cohort.images.values())
         kept = _ANATOMY_BYTES // (8 * classes.count * voxels) if classes else 0
         self._anatomy = functools.lru_cache(kept)(self._describe)
-        self._classes_of = functools.cache(self._merge_labels)
 
     def _position(self, index: int) -> int:
         """In the series that all processes share."""
         return (self.skipped + index) * self._world_size + self._rank
-
-    def _merge_labels(self, cohort: Cohort, name: str) -> LabelMap:
-        assert self.classes is not None
-        return self.classes.of(cohort.labels[name])
 
     def __len__(self) -> int:
         return 2**31 - 1
@@ -92,12 +87,12 @@ class TrainingPairs(Dataset):
 
     def _describe(self, cohort: Cohort, name: str) -> tuple[Tensor, Grid]:
         """A subject as the label loss sees it, over its whole extent, at the network's spacing."""
-        assert self.label_loss is not None
+        assert self.label_loss is not None and self.classes is not None
         scan, spacing_mm, planar = Scan.of([cohort.images[name]]), self.cohort.spacing_mm, self.cohort.shape[0] == 1
         shape = (1, *scan.grid.slices_first().shape_at(spacing_mm)[1:]) if planar else scan.grid.shape_at(spacing_mm)
         grid = grid_about(scan.grid, shape, spacing_mm)
         image = resampled(scan, grid, np.eye(4))[:, :1]
-        labels = self._classes_of(cohort, name)
+        labels = self.classes.of(cohort.labels[name])
         shares = Transform.linear(grid, scan.grid).resample_shares(labels, labels.ids, grid)[:, :-1]
         if planar:  # each slice on its own
             slices = self.label_loss.describe(image.transpose(0, 2), shares.transpose(0, 2))

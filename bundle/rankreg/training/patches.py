@@ -58,13 +58,15 @@ class SolvedPatches(TrainingPairs):
             starts.append(start_field(transform, grid, patches[-1]["image"].grid)[0])
         found = {key: torch.stack([patch[key].values for patch in patches]) for key in ("image", "clean", "inside")}
         found["start"] = torch.stack(starts)
-        if self.label_loss is not None:
-            shares = torch.cat([patch["label"].one_hot(patch["label"].ids) for patch in patches])
-            found |= {"shares": shares, "anatomy": self.label_loss.describe(found["clean"][:, None], shares)}
+        if self.label_loss is not None and self.classes is not None:
+            labels = [patch["label"] for patch in patches]
+            found["shares"] = self.classes.shares(labels)
+            scored = self.classes.shares(labels, random) if self.classes.are_merged else found["shares"]
+            found["anatomy"] = self.label_loss.describe(found["clean"][:, None], scored)
         return found
 
     def _patch(self, cohort: Cohort, name: str, centre_mm: np.ndarray, random: np.random.Generator) -> dict[str, Any]:
-        labels = self._classes_of(cohort, name) if self.classes else None
+        labels = cohort.labels[name] if self.classes else None
         subject = {"image": cohort.images[name], "label": labels, "centre_mm": centre_mm}
         return self.transform(subject | {"seed": random.integers(2**62)})
 

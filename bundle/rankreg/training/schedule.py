@@ -13,17 +13,18 @@ from rankreg.training.options import number
 
 _STARTUP_SECONDS = 10  # kept back from a time limit for starting Python and MONAI, and for leaving
 _WARM_UP_STEPS, _CYCLE_STEPS = 40, 400
-_SHAPES = ("cosine", "cyclic")
+_FALLING_SHARE = 0.7  # of a linear schedule; before that it stays at its peak
+_SHAPES = ("linear", "cosine", "cyclic")
 
 
 class Schedule:
     """Ends training after `steps` or `max_minutes`, whichever comes first, and fits the learning rate into that.
 
-    With neither, it runs `default_steps`. The rate warms up and falls as a cosine or, if `shape` is "cyclic", bounces
-    between a tenth of its peak and the peak, as in the papers.
+    With neither, it runs `default_steps`. The rate warms up, and falls in a line or as a cosine. If `shape` is
+    "cyclic", it bounces between a tenth of its peak and the peak, as in the papers.
     """
 
-    def __init__(self, steps: int | None, max_minutes: float | None, default_steps: int, shape: str = "cosine") -> None:
+    def __init__(self, steps: int | None, max_minutes: float | None, default_steps: int, shape: str = "linear") -> None:
         if shape not in _SHAPES:
             raise unknown("schedule", shape, _SHAPES)
         self.shape = shape
@@ -45,7 +46,10 @@ class Schedule:
     def rate_factor(self) -> float:
         if self.shape == "cyclic":
             return 1 - 0.9 * abs(1 - 2 * (self.step % _CYCLE_STEPS) / _CYCLE_STEPS)
-        return min((self.step + 1) / _WARM_UP_STEPS, 1) * (0.51 + 0.49 * math.cos(math.pi * self.progress))
+        warming = min((self.step + 1) / _WARM_UP_STEPS, 1)
+        if self.shape == "linear":
+            return warming * min((1 - self.progress) / _FALLING_SHARE + 0.01, 1)
+        return warming * (0.51 + 0.49 * math.cos(math.pi * self.progress))
 
     def attach(self, engine: Any) -> None:
         engine.add_event_handler(Events.ITERATION_STARTED, self._set_rate, engine.optimizer)

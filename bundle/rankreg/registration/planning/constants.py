@@ -127,7 +127,9 @@ DETAILED_IN_A_SLICE: Settings = {"iterations": 20, "field_sigma_vox": 2}  # two 
 # For one patient, under a user's own terms.
 STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox": 0.3}
 STIFF |= {"force_sigma_vox": 6, "field_sigma_vox": 2}
-ON_CLASSES: Settings = {"metrics": {"mse": 30}, "anchored": True}
+# After a network.
+ON_CLASSES: Settings = {"metrics": {"mse": 30}, "anchored": True, "weak_force": 1}
+DENOISED_STIFFNESS = 1.5
 TOUCH_UP: Settings = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
 NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87  # how each grows with the noise
 ACROSS_CONTRASTS = {"mi": 0.3}

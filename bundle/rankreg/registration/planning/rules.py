@@ -14,7 +14,7 @@ from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Kind, Linear, LinearDescent
-from rankreg.registration.stages.residual import ClassAlignment
+from rankreg.registration.stages.residual import LearnedAlignment
 from rankreg.registration.stages.stage import Stage
 
 Metrics = Mapping[str, float] | None  # a user's, in place of each level's own
@@ -108,8 +108,16 @@ class Rules:
 
     def on_classes(self) -> list[Stage]:
         """After the solver, on a network's class probabilities. Far from the structures, the field stays as it is."""
-        levels = dataclasses.replace(self, detailed=False).free(same_contrast=True)[1:]
-        return [ClassAlignment(**dataclasses.asdict(level) | constants.ON_CLASSES) for level in levels]
+        levels = self.free(same_contrast=True)[1:]
+        return [LearnedAlignment(**dataclasses.asdict(level) | constants.ON_CLASSES, on="classes") for level in levels]
+
+    def on_denoised(self, same_contrast: bool) -> list[Stage]:
+        """After the solver, on the scans as a network has denoised them. They are only partly known, so it is stiff."""
+        levels = [dataclasses.asdict(level) for level in self.free(same_contrast)[-2:]]
+        stiffer = [
+            level | {"field_sigma_vox": constants.DENOISED_STIFFNESS * level["field_sigma_vox"]} for level in levels
+        ]
+        return [LearnedAlignment(**level, on="denoised") for level in stiffer]
 
     def finer_detail(self) -> list[Deformable]:
         """A few steps on the scans' own voxels, where the usual budget stops short of them."""

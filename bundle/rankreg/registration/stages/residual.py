@@ -1,7 +1,8 @@
-"""The stages of a `ResidualNet`: it describes the scans before the solver runs, and corrects the solver's field."""
+"""The stages of a `ResidualNet`: it describes the scans, and corrects the solver's field."""
 
 import dataclasses
 import weakref
+from typing import Literal
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ _THICK = 2.0  # slices this many times as thick as their pixels are wide
 
 @dataclasses.dataclass(frozen=True)
 class Description(Stage):
-    """The network reads each scan. If it has learnt to take noise out, the solver goes on with the result."""
+    """The network reads each scan, for its later stages."""
 
     common_space: bool = False  # the fixed scan is a template, so its description is the mean of its members'
 
@@ -35,24 +36,28 @@ class Description(Stage):
         network = _network_of(group)
         members = tuple(described(scan, network) for scan in group.members)
         if self.common_space:
-            template = mean_scan(members, group.transforms, group.fixed.source)
-            return dataclasses.replace(group, described=(template, *members))
-        fixed = described(group.fixed, network)
-        if network.denoises:
-            group = group.with_scans(_denoised(group.fixed, fixed), _denoised(group.moving, members[0]))
+            fixed = mean_scan(members, group.transforms, group.fixed.source)
+        else:
+            fixed = described(group.fixed, network)
         return dataclasses.replace(group, described=(fixed, *members))
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassAlignment(Deformable):
-    """A deformable level on the structures that the network has found, in place of the intensities."""
+class LearnedAlignment(Deformable):
+    """A deformable level on the structures that the network has found, or on the scans as it has denoised them."""
+
+    on: Literal["classes", "denoised"] = "classes"
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        if not _network_of(group).classes:
+        if self.on == "denoised":
+            fixed, *members = map(_denoised, _descriptions(group))
+        elif _network_of(group).classes:
+            fixed, *members = map(_classes, _descriptions(group))
+            members = [_with_border(member) for member in members]
+        else:
             raise InputError("the plan aligns structures, so it needs a model that was trained with labels")
-        fixed, *members = (_classes(scan) for scan in _descriptions(group))
-        on_classes = dataclasses.replace(group, fixed=fixed, members=tuple(map(_with_border, members)))
-        return group.with_transforms(super().__call__(on_classes).transforms)
+        found = super().__call__(dataclasses.replace(group, fixed=fixed, members=tuple(members)))
+        return group.with_transforms(found.transforms)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,9 +118,8 @@ def _on_grid(values: torch.Tensor, source: Grid, target: Grid) -> torch.Tensor:
     return values if shape == target.shape else filters.resize(shape, target.shape)(values)
 
 
-def _denoised(scan: Scan, description: Scan) -> Scan:
-    values = torch.cat([normalised(description.values[:, :1]), scan.values[:, 1:]], 1)
-    return dataclasses.replace(scan, values=values)
+def _denoised(description: Scan) -> Scan:
+    return dataclasses.replace(description, values=normalised(description.values[:, :1]))
 
 
 def _classes(description: Scan) -> Scan:
