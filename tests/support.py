@@ -284,3 +284,22 @@ def label_server(folder, studies="studies"):
     environment = os.environ | {"MONAI_LABEL_DICOMWEB_CACHE_PATH": str(folder / "cache"), "no_proxy": "127.0.0.1"}
     words = [sys.executable, "-m", "monailabel.main", "start_server", *options.split()]
     return served(words, port, cwd=folder, env=environment)
+
+
+def with_ball(seed):
+    """A phantom with a bright ball that lies anywhere near its middle, and the ball as its only label.
+
+    The solver follows the phantom, and leaves two balls apart. A network that has learnt the label need not.
+    """
+    image, labels = itk_phantom(seed, (16, 24, 24), 6.0)
+    centre = np.random.default_rng(seed).uniform((6, 8, 8), (9, 15, 15))
+    ball = np.linalg.norm(np.moveaxis(np.indices((16, 24, 24)), 0, -1) - centre, axis=-1) < 4.5
+    return with_values(image, array(image) / 2 + 600 * ball), sitk.Cast(with_values(labels, ball * 1), sitk.sitkUInt8)
+
+
+def make_balls(folder):
+    make_folder(folder, ())
+    for seed in range(14):
+        for kind, image in zip(("images", "labels"), with_ball(seed), strict=True):
+            write(image, folder / kind / f"case{seed:02d}.nii.gz")
+    return folder

@@ -17,26 +17,21 @@ from rankreg.preprocessing.scan import Scan
 from rankreg.registration.stages.residual import described
 from rankreg.training import Muon
 from rankreg.training.optimizer import orthogonalised
-from support import array, as_itk, itk_dice, itk_phantom, make_folder, mean_dice, run_bundle, with_values, write
+from support import array, as_itk, itk_dice, itk_phantom, make_balls, mean_dice, run_bundle, with_ball, with_values
 from torch.nn import functional
 
 SHAPE, VOXEL_MM = (16, 24, 24), 6.0
 
 
-def subject(seed):
-    """A phantom in heavy noise, in which the solver alone does poorly."""
-    image, labels = itk_phantom(seed, SHAPE, VOXEL_MM)
-    return with_values(image, array(image) + np.random.default_rng(seed).normal(0, 350, SHAPE)), labels
-
-
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = make_folder(tmp_path_factory.mktemp("model"), ())
-    for seed in range(16):
-        for kind, image in zip(("images", "labels"), subject(seed), strict=True):
-            write(image, folder / kind / f"{seed:02d}.nii")
-    run_bundle("training", "train", "mvmm", dataset_dir=folder, output_dir=folder / "run", steps=120, validations=1)
+    folder, options = make_balls(tmp_path_factory.mktemp("model")), {"steps": 80, "network_def#width": 16}
+    run_bundle("training", "train", "mvmm", dataset_dir=folder, output_dir=folder / "run", validations=1, **options)
     return folder / "run"
+
+
+def noisy(image, sigma=300):
+    return with_values(image, array(image) + np.random.default_rng(0).normal(0, sigma, SHAPE))
 
 
 def test_folding_is_torchs_pixel_unshuffle_and_unfolding_undoes_it():
@@ -86,7 +81,7 @@ def test_the_low_rank_loss_teaches_the_corrector_to_undo_a_shift():
 
 
 def test_it_finds_a_new_subjects_structures_however_the_scan_is_stored(model):
-    image, labels = subject(50)
+    image, labels = with_ball(50)
     for stored in (image, sitk.DICOMOrient(image, "ASR")):
         scan = Scan.of([rankreg.Image.read(stored)])
         classes = described(scan, load_network(model)).values[0, 1:]
@@ -94,10 +89,24 @@ def test_it_finds_a_new_subjects_structures_however_the_scan_is_stored(model):
         assert mean_dice(array(labels if stored is image else sitk.DICOMOrient(labels, "ASR")), found.numpy()) > 0.7
 
 
+def test_it_learns_to_take_noise_out(tmp_path):
+    options = {"steps": 60, "noise": "gaussian", "noise_sigma": 0.3, "validation_pairs": 1, "network_def#width": 16}
+    run_bundle(
+        "training", "train", dataset_dir=make_balls(tmp_path), output_dir=tmp_path / "run", validations=1, **options
+    )
+    image = with_ball(50)[0]
+    scan = Scan.of([rankreg.Image.read(noisy(image, 250))])
+    before, after = (
+        np.corrcoef(array(image).ravel(), scan.on_source(each.values[0, 0]).flatten())[0, 1]
+        for each in (scan, described(scan, load_network(tmp_path / "run")))
+    )
+    assert after > before + 0.15
+
+
 def test_it_beats_no_model_on_new_subjects_and_its_plan_repeats_the_result(model, tmp_path):
     gains = []
     for seed in (50, 52, 54):
-        (fixed, truth), (moving, labels) = subject(seed), subject(seed + 1)
+        (fixed, truth), (moving, labels) = with_ball(seed), with_ball(seed + 1)
         plain, learned = (rankreg.register(fixed, moving, each) for each in (None, model))
         before, after = (itk_dice(as_itk(each.transform, tmp_path), truth, labels) for each in (plain, learned))
         gains.append(after - before)
@@ -113,7 +122,7 @@ def test_it_beats_no_model_on_new_subjects_and_its_plan_repeats_the_result(model
 
 
 def test_it_improves_a_groups_agreement_and_a_segmentation(model):
-    images, labels = zip(*map(subject, range(60, 64)), strict=True)
+    images, labels = zip(*map(with_ball, range(60, 64)), strict=True)
 
     def agreement(model):
         transforms = rankreg.register_group(images, model).transforms
@@ -138,10 +147,10 @@ def smaller(image):
 @pytest.mark.parametrize(
     ("other", "trait"),
     [
-        (lambda seed: smaller(subject(seed)[0]), "size"),
-        (lambda seed: itk_phantom(seed, SHAPE, VOXEL_MM)[0], "noise"),
-        (lambda seed: 1000 - subject(seed)[0], "layout"),
-        (lambda seed: subject(seed)[0][:, :, 8], "size"),
+        (lambda seed: smaller(with_ball(seed)[0]), "size"),
+        (lambda seed: noisy(with_ball(seed)[0]), "noise"),
+        (lambda seed: 1000 - with_ball(seed)[0], "layout"),
+        (lambda seed: with_ball(seed)[0][:, :, 8], "size"),
     ],
 )
 @pytest.mark.parametrize("refine", [True, False])
@@ -154,8 +163,8 @@ def test_on_other_scans_it_steps_aside_with_a_note(model, other, trait, refine):
 
 
 def test_one_odd_atlas_goes_without_the_model_and_the_others_keep_it(model):
-    atlases = [subject(61), subject(62), itk_phantom(63, SHAPE, VOXEL_MM)]
-    assert rankreg.segment(subject(60)[0], atlases, model, fusion="vote").notes[0].startswith("for 1 of 3 scans")
+    atlases = [with_ball(61), with_ball(62), (noisy(with_ball(63)[0]), with_ball(63)[1])]
+    assert rankreg.segment(with_ball(60)[0], atlases, model, fusion="vote").notes[0].startswith("for 1 of 3 scans")
 
 
 def test_a_network_of_different_people_leaves_one_patients_scans_to_the_solver():
@@ -172,4 +181,4 @@ def test_a_network_of_different_people_leaves_one_patients_scans_to_the_solver()
 
 def test_mps_is_refused_by_name():
     with pytest.raises(rankreg.InputError, match="'mps' has no double precision"):
-        rankreg.register(subject(0)[0], subject(1)[0], device="mps")
+        rankreg.register(with_ball(0)[0], with_ball(1)[0], device="mps")

@@ -12,11 +12,10 @@ import rankreg
 import SimpleITK as sitk
 import torch
 from rankreg.training import SolvedPatches
-from support import ROOT, SHARED, field_transform, itk_dice, make_folder, needs_shared, run_bundle
+from support import ROOT, SHARED, field_transform, itk_dice, make_balls, make_folder, needs_shared, run_bundle
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 CONFIGS = ROOT / "configs"
-NOISY = {"noise": "rician", "noise_sigma": 0.4}
 QUICK = {"validations": 1, "validation_pairs": 1, "network_def#width": 8}
 
 
@@ -39,27 +38,40 @@ def weights(folder):
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return make_folder(tmp_path_factory.mktemp("data"))
+    return make_balls(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")
 def trained(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    run_bundle("training", "train", "mvmm", dataset_dir=data, output_dir=folder, steps=80, validations=2, **NOISY)
+    run_bundle(
+        "training",
+        "train",
+        "mvmm",
+        dataset_dir=data,
+        output_dir=folder,
+        steps=80,
+        **QUICK | {"validations": 2, "validation_pairs": 2, "network_def#width": 16},
+    )
     return folder
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """The settings of a run with no overlay."""
+    folder = make_folder(tmp_path_factory.mktemp("plain"), range(3))
+    run_bundle("training", "train", dataset_dir=folder, output_dir=folder / "run", steps=2, **QUICK)
+    return json.loads((folder / "run/run.json").read_text())["settings"]
 
 
 def test_training_beats_no_model_and_logs_each_term(trained):
     record, log = json.loads((trained / "run.json").read_text()), rows(trained / "log.csv")
-    dice, classes, denoising = (
-        [float(row[name]) for row in log if row[name]] for name in ("dice", "classes", "denoising")
-    )
+    dice, classes = ([float(row[name]) for row in log if row[name]] for name in ("dice", "classes"))
     assert (record["before"], record["after"]) == (dice[0], max(dice[1:]))
     assert record["after"] > record["before"] + 0.02
     assert classes[-1] < classes[0] / 2
-    assert denoising[-1] < denoising[0] / 2
     last = next(row for row in reversed(log) if row["loss"])
-    terms = ("similarity", "labels", "bending", "compression", "classes", "denoising")
+    terms = ("similarity", "labels", "bending", "compression", "classes")
     assert sum(float(last[name]) for name in terms) == pytest.approx(float(last["loss"]), 1e-4)
     board = EventAccumulator(str(trained / "tensorboard")).Reload()
     assert [event.value for event in board.Scalars("dice")] == pytest.approx(dice)
@@ -218,20 +230,12 @@ def test_the_command_ends_in_one_line(tmp_path, options, message):
 @pytest.mark.parametrize(
     "overlay", ["mse", "ncc", "gaussian", "rician", "cascade", "paper", "cardiac", "kidney_left", "kidney_right"]
 )
-def test_each_overlay_trains_and_changes_the_run(data, trained, tmp_path, overlay):
-    run_bundle(
-        "training",
-        "train",
-        overlay,
-        dataset_dir=data,
-        output_dir=tmp_path,
-        steps=2,
-        **QUICK,
-        **({"rank": 8} if overlay == "paper" else {}),
-    )
-    record, plain = (json.loads((folder / "run.json").read_text()) for folder in (tmp_path, trained))
+def test_each_overlay_trains_and_changes_the_run(plain, tmp_path, overlay):
+    options = {"dataset_dir": plain["dataset_dir"], "steps": 2, **QUICK} | ({"rank": 8} if overlay == "paper" else {})
+    run_bundle("training", "train", overlay, output_dir=tmp_path, **options)
+    record = json.loads((tmp_path / "run.json").read_text())
     assert record["finished"]
-    assert record["settings"] != plain["settings"]
+    assert record["settings"] != plain
 
 
 @needs_shared
