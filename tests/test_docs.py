@@ -1,27 +1,30 @@
-"""The manual's commands and Python snippets run as they are printed, and its links lead somewhere."""
+"""The manual's commands and Python snippets run on the demo's files as printed, and its links lead somewhere."""
 
+import functools
+import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
-import nibabel
+import pytest
+import rankreg
 from fire.parser import DefaultParseValue
 from monai import bundle
 from rankreg.cli import main
-from series_phantoms import beating_ring
-from support import ROOT, itk_phantom, make_folder, write
+from rankreg.cli.arguments import build_parser
+from rankreg.demo import run as demo
+from rankreg.quality.findings import ADVICE
+from support import ROOT, array, csv_rows, mean_dice
 
-PAGES = (
-    "registering",
-    "applying",
-    "training",
-    "segmenting",
-    "cohorts",
-    "conventions",
-    "methods",
-    "integrations",
-    "series",
+PAGES = (  # in an order in which each finds the results that it needs
+    "jobs registering applying radiotherapy migrating training segmenting cohorts conventions methods "
+    "integrations series"
 )
+
+
+def text_of(name):
+    return (ROOT / name).read_text("utf-8")
 
 
 def run_briefly(words):
@@ -33,50 +36,55 @@ def run_briefly(words):
     bundle.run(words[0], **options)
 
 
-def test_commands_and_snippets_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(("fixed", "moving"), 7):
-        for image, ending in zip(itk_phantom(seed, (16, 24, 24), 6.0), ("", "_labels"), strict=True):
-            write(image, f"{name}{ending}.nii.gz")
-        Path(f"{name}.csv").write_text(f"x,y,z\n{seed},2,3\n")
-    cine, labels, _ = beating_ring(frames=5, side=48)
-    for name in ("bold", "dce", "cine"):
-        nibabel.save(cine, f"{name}.nii.gz")
-    for name in ("heart_labels", "myocardium"):
-        nibabel.save(labels, f"{name}.nii.gz")
-    make_folder(Path("data"), range(3))
-    assert main(["init", "."]) == 0
-    texts = [page.read_text("utf-8") for page in (ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES))]
-    Path("cases.csv").write_text(re.search(r"```text\n(id,.*?)```", "".join(texts), re.DOTALL)[1])
+@pytest.fixture
+def in_the_demo(here, monkeypatch):
+    """With coarser voxels, to be quick."""
+    monkeypatch.setattr(demo, "write_inputs", functools.partial(demo.write_inputs, voxel_mm=7))
+    assert main(["demo", "--out", "demo"]) == 0
+    monkeypatch.chdir("demo")
+
+
+def test_the_demo_works_and_the_manuals_commands_run_in_it_with_no_overwrite(in_the_demo, cohort_in_this_process):
+    truth = array("fixed_labels.nii.gz")
+    assert mean_dice(truth, array("moving_labels.nii.gz")) < 0.5
+    for labels in ("register/warped_labels.nii.gz", "segment/labels.nii.gz"):
+        assert mean_dice(truth, array(f"results/{labels}")) > 0.65
+    motion = json.loads(Path("results/motion/result.json").read_text())
+    assert motion["correlation_after"] > motion["correlation_before"]
+    assert main(["demo", "--out", "."]) == 2
+
+    text = "".join(map(text_of, ("README.md", *(f"docs/{name}.md" for name in PAGES.split()))))
     commands = set()
-    for language, text in re.findall(r"```(bash|python)\n(.*?)```", "".join(texts), re.DOTALL):
+    for language, block in re.findall(r"```(bash|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":
-            exec(text, {})
-        for tool, line in re.findall(r"^(?:.venv/bin/)?(rankreg|python -m monai.bundle run) (.*)", text, re.MULTILINE):
+            exec(block, {})
+        for tool, line in re.findall(r"^(rankreg|python -m monai.bundle run) (.*)", block, re.MULTILINE):
             words = shlex.split(line)
             commands.add(words[0])
-            assert not (main([*words, "--overwrite"]) if tool == "rankreg" else run_briefly(words)), line
-    assert commands >= {
-        "register",
-        "apply",
-        "group",
-        "motion",
-        "segment",
-        "evaluate",
-        "cohort",
-        "export",
-        "training",
-        "inference",
-    }
+            assert not (main(words) if tool == "rankreg" else run_briefly(words)), line
+    every_command = re.findall(r"^    (\w+)", build_parser().format_help(), re.MULTILINE)
+    assert commands | {"demo"} >= {*every_command, "register", "training", "inference"}
+    assert min(float(row["dice"]) for row in csv_rows("study/summary.csv")) > 0.5
 
 
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name}: {name}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings], (
-                    f"{page.name}: {anchor}"
-                )
+                anchors = [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+                assert anchor in anchors, f"{page.name}: {anchor}"
+
+
+def test_the_api_reference_is_current():
+    assert text_of("docs/api.md") == runpy.run_path(ROOT / "docs/make_api.py")["page"](), "run docs/make_api.py"
+
+
+def test_each_quality_check_is_explained():
+    assert re.findall(r"^\| `(\w+)` \|", text_of("docs/failures.md"), re.MULTILINE) == list(ADVICE)
+
+
+def test_the_citation_is_of_this_version():
+    assert f"\nversion: {rankreg.__version__}\n" in text_of("CITATION.cff")

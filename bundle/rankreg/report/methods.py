@@ -21,7 +21,7 @@ REFERENCES = {
     "mi": "Maes F, Collignon A, Vandermeulen D, Marchal G, Suetens P. Multimodality image registration by "
     "maximization of mutual information. IEEE Trans Med Imaging 1997;16:187–198.",
     "low_rank": "Jia D, Gao S, Chen Q, Luo X, Zhuang X. A low-rank representation for unsupervised registration of "
-    "medical images. arXiv:2105.09548, 2021.",
+    "medical images. arXiv preprint, 2021.",
     "mvmm": "Luo X, Zhuang X. MvMM-RegNet: a new image registration framework based on multivariate mixture model "
     "and neural network estimation. MICCAI 2020.",
     "template": "Joshi S, Davis B, Jomier M, Gerig G. Unbiased diffeomorphic atlas construction for computational "
