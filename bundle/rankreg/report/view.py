@@ -29,7 +29,9 @@ class Layer:
     def of(cls, name: str, channels: Sequence[Image], is_ct: bool = False) -> "Layer":
         lows, highs = zip(*(useful_range(channel.values) for channel in channels), strict=True)
         low, high = min(lows), max(highs)
-        if len(channels) == 1 and not is_ct:
+        if len(channels) == 3:
+            low = 0  # or a stain would change its hue
+        elif not is_ct:
             high = _white_level(channels[0], low, high)
         return cls(name, channels, (low, high), is_ct)
 

@@ -76,7 +76,9 @@ function drawPane(pane) {
 
 function readout() {
   const rasMm = times(data.affine, [0, 1, 2].map(sliceOf));
-  const parts = [`RAS ${rasMm.map(mm => mm.toFixed(1)).join(", ")} mm`];
+  const finestMm = Math.min(...data.extent.map((mm, axis) => mm / data.shape[axis]));
+  const decimals = clamp(Math.ceil(-Math.log10(finestMm)), 1, 9);
+  const parts = [`RAS ${rasMm.map(mm => mm.toFixed(decimals)).join(", ")} mm`];
   for (const layer of [layerOf("fixed"), layerOf("moving")]) {
     if (layer.channels === 1) parts.push(`${layer.name} ≈ ${short(valueAt(layer, cursor))}`);
   }
