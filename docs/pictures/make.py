@@ -14,7 +14,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import rankreg
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -132,10 +131,9 @@ def draw_labels():
         axes.plot([float(row["step"]) for row in rows], [float(row["dice"]) for row in rows], "o-")
         axes.set_xlabel("step")
 
-    head, alone = Slice(target), rankreg.register(target, "moving.nii.gz", "network", refine=False).warped
-    panels = {"validation Dice": curve, "before": head.edges(target, "moving.nii.gz")}
-    panels["the network alone"] = head.edges(target, alone)
-    draw("training", panels | {"refined": head.edges(target, "with_network/warped.nii.gz")})
+    head = Slice(target)
+    before, after = (head.edges(target, moving) for moving in ("moving.nii.gz", "with_network/warped.nii.gz"))
+    draw("training", {"validation Dice": curve, "before": before, "with the network": after})
 
 
 def photograph_pages():
