@@ -84,7 +84,7 @@ def test_the_command_writes_the_series_its_transforms_and_its_motion(here, head)
 
     summary, report = json.loads(Path("out/result.json").read_text()), Path("out/report.html").read_text()
     assert not summary["doubts"] and summary["correlation_after"] > summary["correlation_before"]
-    assert "bold&lt;b&gt;" in report and "bold<b>" not in report and "http" not in report
+    assert "bold&lt;b&gt;" in report and "bold<b>" not in report and "://" not in report
     pictures = [PIL.Image.open(io.BytesIO(base64.b64decode(png))) for png in re.findall(r'png;base64,(.*?)"', report)]
     assert sorted(picture.n_frames for picture in pictures) == [1] * 6 + [6] * 3
     assert command("motion bold<b>.nii.gz --out out") == 2
