@@ -5,6 +5,7 @@ import pytest
 import torch
 from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
+from rankreg.fusion.strays import strays_among
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap

@@ -16,6 +16,7 @@ from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.consensus import batch_size, worth_refining
 from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
+from rankreg.fusion.strays import strays_among
 from rankreg.fusion.warped_atlases import AtlasReader
 from rankreg.geometry.image import Image
 from rankreg.io.output import claimed_output
@@ -102,7 +103,9 @@ def segment(
     fusion = fusion or ("learned" if alike else "vote")
     placed: list[AtlasReader] = [vote.atlas for vote in votes]
     if refine and worth_refining(scan, labelled_mm):
-        placed = refined(scan, votes, ids, alike, solver.choices.preset)
+        strays = [votes[index] for index in strays_among(scan, placed, ids)]
+        notes += [f"{vote.name}: is left out, as its labels land far from the other atlases'" for vote in strays]
+        placed = refined(scan, [vote for vote in votes if vote not in strays], ids, alike, solver.choices.preset)
     posterior = fuse(scan, placed, ids, RULES[fusion])
     best = sorted(votes, key=lambda vote: -vote.fit)[:ASKED]
     votes = [vote.kept() if vote in best else vote for vote in votes]
