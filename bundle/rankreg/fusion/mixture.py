@@ -41,7 +41,7 @@ def _posterior(atlases: WarpedAtlases, target: Tensor, box: Box, classes: Tensor
     shares = target.new_zeros(atlases.count, len(classes), *labels.shape[2:])
     shares.scatter_add_(1, torch.searchsorted(classes, labels.contiguous()), bytes_ / WHOLE)
     model = MvMMLoss("ncc", atlases.sigma(_CONSISTENCY_SIGMA_VOX), floor=_FLOOR)
-    consistency, appearance = model.describe(atlases.images[:, :, *box].contiguous(), shares).chunk(2, 1)
+    consistency, appearance = model.describe(atlases.images[:, :, *box].float(), shares).chunk(2, 1)
     reached = shares.sum(1, keepdim=True)
     terms = (consistency * appearance * reached * len(classes) / 3)[None]  # one floor suits any class count
     posterior = model.posterior(terms)
