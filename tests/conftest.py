@@ -13,5 +13,5 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cohort_in_this_process(monkeypatch):
-    monkeypatch.setattr(workers, "_process", lambda stack: stack.enter_context(ThreadPoolExecutor(1)))
+    monkeypatch.setattr(workers, "_process", lambda stack, gpu: stack.enter_context(ThreadPoolExecutor(1)))
     monkeypatch.setattr(case.torch, "set_num_threads", lambda _: None)

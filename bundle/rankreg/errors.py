@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import math
 import numbers
 from collections.abc import Iterable
 from typing import Any
@@ -16,11 +17,17 @@ def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> Any:
+    """A finite number above zero or, if `zero`, at least zero."""
+    numeric = is_number(value) and math.isfinite(value) and (value % 1 == 0 or not whole)
+    if not numeric or value < 0 or (value == 0 and not zero):
+        raise InputError(f"{name} must be a {'whole ' * whole}number {'from' if zero else 'above'} 0, not {value!r}")
+    return int(value) if whole else value
+
+
 def count_of(name: str, value: Any, default: int) -> int:
     """A whole number above zero, or the default for None."""
-    if value is not None and not (is_number(value) and value >= 1 and value % 1 == 0):
-        raise InputError(f"{name} must be a whole number above 0, not {value!r}")
-    return int(value or default)
+    return default if value is None else number(name, value, whole=True)
 
 
 def refuse_unused(reason: str, **options: Any) -> None:

@@ -28,6 +28,11 @@ def main(arguments: Sequence[str]) -> int:
     except MemoryError:
         print("rankreg: out of memory; nothing was replaced", file=sys.stderr)
         return 2
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which this module does not import
+            raise
+        print("rankreg: the GPU is out of memory; nothing was replaced. Try --device cpu", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print(_STOPPED, file=sys.stderr)
         return 130

@@ -18,7 +18,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--plan": {"metavar": "FILE", "help": "follow the plan in an earlier result.json, edited or not"},
     "--model": {"metavar": "DIR", "help": "a training run or an exported bundle, whose network goes first"},
     "--no-refine": {"action": "store_false", "dest": "refine", "help": "stop after the network"},
-    "--device": {"metavar": "NAME", "help": "cpu (the default) or cuda"},
+    "--device": {"metavar": "NAME", "help": "cpu or cuda; by default a GPU, if there is one"},
     "--atlases": {"metavar": "DIR", "help": "a folder with images/ and labels/ of matching names"},
     "--fusion": {
         "metavar": "NAME",
@@ -34,6 +34,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
 OUTPUT = ("--out", "--overwrite")
 SOLVING = ("--preset", "--model", "--no-refine", "--device")
 PAIRS = ("--transform", "--subjects", "--contrast", "--metric", "--plan")
+
+
+def with_device(options: dict[str, Any]) -> dict[str, Any]:
+    """A command takes a GPU without being asked. A function does not, as its caller may be a forked worker."""
+    from rankreg.devices import choose_device
+
+    return options | {"device": choose_device(options["device"])}
 
 
 def finish(done: str, out: str, doubts: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ def arguments(add: AddArgument) -> None:
     add("--fixed", metavar="SCAN", help="in a BIDS folder: each subject's fixed scan, such as T1w, or a template file")
     add("--moving", metavar="SCAN", help="in a BIDS folder: the scans to register, such as T2w or ses-2_T1w")
     add("--target", metavar="SCAN", help="in a BIDS folder: the scans to segment, with --atlases")
-    add("--workers", metavar="N", type=int, help="local processes; by default one for each core")
+    add("--workers", metavar="N", type=int, help="local processes; by default one for each GPU, or else for each core")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rankreg.cli.shared import OUTPUT, AddArgument, finish
+from rankreg.cli.shared import OUTPUT, AddArgument, finish, with_device
 
 ABOUT = "correct the motion in a series, such as fMRI, diffusion, DCE, T1 mapping or cine"
 SHARED = (*OUTPUT, "--device")
@@ -35,5 +35,5 @@ def _frame_or_file(word: str) -> int | str:
 def run(series: list[str], out: str, **options: Any) -> None:
     from rankreg.workflows.motion.run import motion_to_folder
 
-    result = motion_to_folder(series, out, **options)
+    result = motion_to_folder(series, out, **with_device(options))
     finish(f"Corrected {len(result.transforms)} frames in {result.seconds:.2f} s.", out, result.doubts)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rankreg.cli.shared import OUTPUT, PAIRS, SOLVING, AddArgument, finish
+from rankreg.cli.shared import OUTPUT, PAIRS, SOLVING, AddArgument, finish, with_device
 
 ABOUT = "align a moving image to a fixed one"
 SHARED = (*OUTPUT, *PAIRS, "--coordinates", *SOLVING)
@@ -26,5 +26,5 @@ def run(fixed: str, moving: str, channel: list[list[str]], out: str, **options: 
     from rankreg.workflows.register.run import register_to_folder
 
     fixed_channels, moving_channels = zip((fixed, moving), *channel, strict=True)
-    result = register_to_folder(fixed_channels, moving_channels, out, **options)
+    result = register_to_folder(fixed_channels, moving_channels, out, **with_device(options))
     finish(f"Registered in {result.seconds:.2f} s.", out, result.doubts)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rankreg.cli.shared import OPTIONS, OUTPUT, SOLVING, AddArgument, finish
+from rankreg.cli.shared import OPTIONS, OUTPUT, SOLVING, AddArgument, finish, with_device
 from rankreg.errors import InputError
 
 ABOUT = "label an image from atlases"
@@ -27,7 +27,7 @@ def run(target: str | None, out: str, leave_one_out: bool, also: list[str], **op
     if leave_one_out and also:
         raise InputError("--leave-one-out writes scores only; --also needs a target")
     if leave_one_out:
-        print(workflow.leave_one_out(out=out, **options), f"See {Path(out, 'scores.csv')}", sep="\n")
+        print(workflow.leave_one_out(out=out, **with_device(options)), f"See {Path(out, 'scores.csv')}", sep="\n")
     else:
-        result = workflow.segment_to_folder(target, out=out, also=also, **options)
+        result = workflow.segment_to_folder(target, out=out, also=also, **with_device(options))
         finish(f"Segmented from {len(result.votes)} atlases in {result.seconds:.2f} s.", out, result.doubts)

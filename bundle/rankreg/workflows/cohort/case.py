@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 import rankreg
+from rankreg.devices import choose_device
 from rankreg.errors import InputError
 from rankreg.geometry.image import LabelMap
 from rankreg.io.digest import sha256, stamp
@@ -59,7 +60,7 @@ def run_case(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -
     truth = LabelMap.read(case.files[column]) if column in case.files else None
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=cases_folder) as scratch:
         new = Path(scratch, "new")
-        done = _WORK[case.task](**files, out=new, **options)
+        done = _WORK[case.task](**files, out=new, **{"device": choose_device(), **options})
         previews = _previews(case, done, new)
         row = _row(json.loads((new / "result.json").read_bytes()))
         if truth is not None and (new / written).exists():

@@ -61,7 +61,7 @@ def run_cohort(
     Args:
         atlases: the atlas folder, for a list of targets.
         fixed, moving, target: which scans of a BIDS folder are meant, such as "T1w". `fixed` may be a template's path.
-        workers: local processes; by default one for each core.
+        workers: local processes; by default one for each GPU or, with none, for each core.
         scheduler: the address of a Dask scheduler, whose workers see the same files, in place of local processes.
         overwrite: do again the cases whose inputs or options have changed, or that another version did.
         options: those of `register`, `segment` or `correct_motion`, for every case.
@@ -74,13 +74,11 @@ def run_cohort(
         listed = read_cases(cases, atlases)
     folder, plan = path_of(out).absolute(), options.get("plan")
     options = _checked(listed[0].task, options)
-    if scheduler is None:
-        choose_device(options.get("device", "cpu"))
-    elif workers is not None:
+    if scheduler is not None and workers is not None:
         raise InputError("a scheduler brings its own workers, so --workers would have no effect")
     if atlases is not None:
         list_atlases(atlases)
-    workers = count_of("workers", workers, torch.get_num_threads())
+    workers, gpus = (0, 0) if scheduler else _local_workers(workers, options.get("device"))
     names = [*derivative_names(listed), *_SUMMARIES]
     inputs = [cases, plan, *(path for case in listed for path in case.files.values())]
     with held(folder), contextlib.ExitStack() as stack:
@@ -90,7 +88,7 @@ def run_cohort(
         rows = _finished_rows(listed, folder, options, overwrite)
         waiting = [case for case in listed if case.id not in rows]
         work = functools.partial(run_case, cases_folder=folder / "cases", options=options)
-        with contextlib.closing(run_jobs(work, waiting, workers, scheduler)) as finishing:  # type: ignore[type-var]
+        with contextlib.closing(run_jobs(work, waiting, workers, scheduler, gpus)) as finishing:
             for case, future in tqdm(finishing, "cases", len(listed), initial=len(rows), unit="case", disable=None):
                 rows[case.id] = _outcome(case, future, folder)
         summary = _with_own_columns(listed, rows)
@@ -102,6 +100,15 @@ def run_cohort(
                 done = [case for case in listed if rows[case.id]["status"] != "failed"]
                 write_derivatives(scratch, done, folder / "cases", cases)
     return summary
+
+
+def _local_workers(workers: int | None, device: str | None) -> tuple[int, int]:
+    """How many processes there are, and how many GPUs they are dealt out over."""
+    gpus = torch.cuda.device_count() if str(device or "cuda") == "cuda" and torch.cuda.is_available() else 0
+    if gpus:
+        return count_of("workers", workers, gpus), gpus
+    on_cpu = choose_device(device).type == "cpu"
+    return count_of("workers", workers, torch.get_num_threads() if on_cpu else 1), 0
 
 
 def _prepare(folder: Path) -> None:

@@ -6,9 +6,11 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from typing import Any, TypeVar
+
+import torch
 
 from rankreg.errors import InputError, needed
 
@@ -18,40 +20,50 @@ _IN_FLIGHT_ON_A_CLUSTER = 1024
 
 
 def run_jobs(
-    function: Callable[[Job], Any], jobs: Iterable[Job], workers: int, scheduler: str | None = None
-) -> Iterator[tuple[Job, "Future[Any]"]]:
-    """Each job with its finished future, as they finish.
+    function: Callable[[Job], Any], jobs: Iterable[Job], workers: int, scheduler: str | None = None, gpus: int = 0
+) -> Generator[tuple[Job, "Future[Any]"], None, None]:
+    """Each job with its finished future, as they finish. Local workers are dealt out over the first `gpus` GPUs.
 
-    A slot runs one job at a time. Locally each slot is a process of its own, so a death costs one job's attempt.
+    A slot runs one job at a time. Locally each slot is a pool of one process, as a death would break a whole pool.
     """
     with contextlib.ExitStack() as stack:
+
+        def started(slot: int) -> Executor:
+            return _process(stack, slot % gpus if gpus else None)
+
         if scheduler is None:
-            slots: list[Executor] = [_process(stack) for _ in range(workers)]
+            pools = [started(slot) for slot in range(workers)]
         else:
-            slots = [_cluster(stack, scheduler)] * _IN_FLIGHT_ON_A_CLUSTER
-        waiting = collections.deque((job, 1) for job in jobs)
-        running: dict[Future[Any], tuple[Executor, Job, int]] = {}
+            pools = [_cluster(stack, scheduler)] * _IN_FLIGHT_ON_A_CLUSTER
+        waiting, free = collections.deque((job, 1) for job in jobs), collections.deque(range(len(pools)))
+        running: dict[Future[Any], tuple[int, Job, int]] = {}
         while waiting or running:
-            while waiting and slots:
-                slot, (job, attempt) = slots.pop(), waiting.popleft()
+            while waiting and free:
+                slot, (job, attempt) = free.popleft(), waiting.popleft()
                 try:
-                    running[slot.submit(function, job)] = slot, job, attempt
-                except BrokenExecutor:  # it died while idle
-                    slots.append(_process(stack))
-                    waiting.appendleft((job, attempt))
+                    future = pools[slot].submit(function, job)
+                except BrokenExecutor:  # it died, in its last job or since
+                    pools[slot] = started(slot)
+                    future = pools[slot].submit(function, job)
+                running[future] = slot, job, attempt
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 slot, job, attempt = running.pop(future)
-                died = isinstance(future.exception(), BrokenExecutor)
-                slots.append(_process(stack) if died else slot)
-                if died and attempt < _ATTEMPTS:
+                free.append(slot)
+                if isinstance(future.exception(), BrokenExecutor) and attempt < _ATTEMPTS:
                     waiting.appendleft((job, attempt + 1))
                 else:
                     yield job, future
 
 
-def _process(stack: contextlib.ExitStack) -> Executor:
+def _process(stack: contextlib.ExitStack, gpu: int | None) -> Executor:
     """Spawned, so that it holds none of this process's locks, and can use a GPU."""
-    return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent))
+    return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (gpu,)))
+
+
+def _begin(gpu: int | None) -> None:
+    _follow_parent()
+    if gpu is not None:
+        torch.cuda.set_device(gpu)  # which "cuda" then means
 
 
 def _follow_parent() -> None:
