@@ -3,11 +3,10 @@
 import contextlib
 import csv
 import dataclasses
+import functools
 import json
 import logging
-import multiprocessing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from rankreg.io.digest import sha256
 from rankreg.io.folders import list_cases
 from rankreg.training.options import number
 from rankreg.training.run import RECORD, read_record
+from rankreg.workflows.cohort.workers import run_jobs
 
 Scores = dict[str, np.ndarray]  # for each column of metrics.csv, one value for each target
 
@@ -88,16 +88,18 @@ class Trials:
 
     def run(self, trials: Iterable[Trial], title: str, tested: bool = True) -> None:
         waiting = [trial for trial in {trial.name: trial for trial in trials}.values() if not self._done(trial, tested)]
-        with contextlib.ExitStack() as stack:
-            each: Callable[..., Iterable[None]] = map
-            if self.workers > 1:
-                threads = max(torch.get_num_threads() // self.workers, 1)
-                pool = ProcessPoolExecutor(
-                    self.workers, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads,)
-                )
-                stack.callback(pool.shutdown, cancel_futures=True)
-                each = pool.map
-            list(tqdm(each(self._complete, waiting, [tested] * len(waiting)), title, len(waiting), disable=None))
+        if self.workers == 1:
+            for trial in tqdm(waiting, title, disable=None):
+                self._complete(trial, tested)
+            return
+        work = functools.partial(self._in_worker, tested, max(torch.get_num_threads() // self.workers, 1))
+        with contextlib.closing(run_jobs(work, waiting, self.workers, gpus=torch.cuda.device_count())) as finishing:
+            for _, future in tqdm(finishing, title, len(waiting), disable=None):
+                future.result()
+
+    def _in_worker(self, tested: bool, threads: int, trial: Trial) -> None:
+        torch.set_num_threads(threads)
+        self._complete(trial, tested)
 
     def validation_score(self, trial: Trial) -> float:
         return json.loads((self.place(trial) / RECORD).read_bytes())["after"]

@@ -1,7 +1,6 @@
 """Checks on what a user types after `python -m monai.bundle run`. MONAI makes none."""
 
 import inspect
-import math
 import sys
 from pathlib import Path
 from types import TracebackType
@@ -11,7 +10,8 @@ import torch
 from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser, run
 
-from rankreg.errors import InputError, is_number, one_line, unknown, users_error
+from rankreg.errors import InputError, one_line, unknown, users_error
+from rankreg.errors import number as number
 from rankreg.io.paths import path_of
 
 
@@ -71,14 +71,6 @@ def flag(name: str, value: Any) -> bool:
     if str(value).lower() not in ("true", "false", "1", "0"):
         raise InputError(f"{name} must be true or false, not {value!r}")
     return str(value).lower() in ("true", "1")
-
-
-def number(name: str, value: Any, *, whole: bool = False, zero: bool = False) -> Any:
-    """A finite number above zero or, if `zero`, at least zero."""
-    numeric = is_number(value) and math.isfinite(value) and (isinstance(value, int) or not whole)
-    if not numeric or value < 0 or (value == 0 and not zero):
-        raise InputError(f"{name} must be a {'whole ' * whole}number {'from' if zero else 'above'} 0, not {value!r}")
-    return value
 
 
 def seeded(seed: Any) -> None:
