@@ -6,6 +6,7 @@ voxel's few candidates and not among all labels, so one classifier serves the wh
 serves the others.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -32,7 +33,7 @@ def classify(patches: Patches, candidates: Tensor) -> Tensor:
     """The probabilities of the disputed voxels' candidates."""
     atlases, generator = patches.atlases, torch.Generator().manual_seed(SEED)  # spares the caller's random state
     steps = int(np.clip(len(atlases.disputed) * atlases.count / _EXAMPLES_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
-    image_sum = atlases.images.sum(0, keepdim=True)
+    image_sum = functools.reduce(torch.add, map(atlases.image_of, range(atlases.count)))
     examples, answers = _lessons(patches, image_sum, steps * _BATCH // _PASSES, generator)
     perceptron = _Perceptron(examples, atlases.classes, generator)
     _train(perceptron, examples, answers, steps, generator)
