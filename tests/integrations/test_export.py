@@ -11,13 +11,19 @@ from rankreg.networks.checkpoint import load_network
 from support import ROOT, SHARED, array, make_folder, needs_shared, run_bundle
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+@pytest.fixture(scope="module", params=["rician", "cascade"])
+def folder(tmp_path_factory, request):
     """Holds data/, run/ and its export, exported/."""
     folder = tmp_path_factory.mktemp("export")
-    options = {"steps": 60, "validations": 1, "network_def#scales": [1]}
+    options = {"steps": 30, "validations": 1, "validation_pairs": 1, "noise_sigma": 0.01, "bending_weight": 0.01, "network_def#width": 8}
+    options |= {"network_def#scales": [1], "learning_rate": 0.005} if request.param == "cascade" else {}
     run_bundle(
-        "training", "train", dataset_dir=make_folder(folder / "data", range(6)), output_dir=folder / "run", **options
+        "training",
+        "train",
+        request.param,
+        dataset_dir=make_folder(folder / "data", range(6)),
+        output_dir=folder / "run",
+        **options,
     )
     assert main(["export", str(folder / "run"), "--out", str(folder / "exported"), "--onnx"]) == 0
     return folder

@@ -222,3 +222,9 @@ def test_a_start_that_flattens_space_is_refused(as_transform):
     flat, grid = np.diag([1.0, 1, 0, 1]), rankreg.Image.read(FIXED).grid
     with pytest.raises(rankreg.InputError, match="cannot be inverted"):
         rankreg.register(FIXED, MOVING, initial=rankreg.Transform.linear(grid, grid, flat) if as_transform else flat)
+
+
+def test_two_binary_masks_are_registered(tmp_path):
+    fixed, moving = (itk_phantom(seed)[1] == 1 for seed in (0, 3))
+    assert itk_dice(sitk.Transform(), fixed, moving) < 0.8
+    assert itk_dice(as_itk(rankreg.register(fixed, moving).transform, tmp_path), fixed, moving) > 0.9

@@ -77,16 +77,16 @@ def test_training_beats_no_model_and_logs_each_term(trained):
     assert [event.value for event in board.Scalars("dice")] == pytest.approx(dice)
 
 
-def test_evaluating_warns_of_scans_that_were_trained_on_under_other_names(data, trained, tmp_path, caplog):
+def test_evaluating_warns_of_scans_that_were_trained_on_under_other_names(data, trained, tmp_path, capsys):
     for kind in ("images", "labels"):
         (tmp_path / kind).mkdir()
         for old, new in (("case00", "a"), ("case13", "b")):
             shutil.copy(data / kind / f"{old}.nii.gz", tmp_path / kind / f"{new}.nii.gz")
     options = {"output_dir": trained, "scores_only": True}
     run_bundle("evaluating", "train", "evaluate", results_dir=tmp_path / "held_out", **options)
-    assert "trained on" not in caplog.text
+    assert "trained on" not in capsys.readouterr().err
     run_bundle("evaluating", "train", "evaluate", dataset_dir=tmp_path, results_dir=tmp_path / "seen", **options)
-    assert "1 of these 2 scans were trained on" in caplog.text
+    assert "1 of these 2 scans were trained on" in capsys.readouterr().err
 
 
 def test_evaluating_reports_the_dice_that_itk_finds(data, trained):

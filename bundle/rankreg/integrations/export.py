@@ -68,6 +68,7 @@ def _configs(network: BaseNet, record: dict[str, Any]) -> dict[str, Any]:
     train["network_def"] |= {name: settings[name] for name in ("width", "scales") if name in settings}
     train |= {"slices": "slices" in network.traits, "members": record["settings"].get("members", 2)}
     del inference["finished_run"]
+    inference["handlers"].append("@loader")
     for part in metadata["network_data_format"].values():
         next(iter(part.values()))["spatial_shape"] = settings["shape"]
     metadata |= {

@@ -8,7 +8,7 @@ from rankreg.training.optimizer import Muon
 from rankreg.training.pairs import EvaluationPairs, TrainingPairs
 from rankreg.training.patches import CutPatchd, SolvedPatches
 from rankreg.training.recovery import Recovery
-from rankreg.training.results import FinishedRun, ResultWriter
+from rankreg.training.results import FinishedRun, NetworkLoader, ResultWriter
 from rankreg.training.run import Run
 from rankreg.training.schedule import Schedule
 from rankreg.training.transforms import AddNoised, CropToLabeld, KeepCleand, Normalised, ToNetworkGridd, VaryContrastd
@@ -25,6 +25,7 @@ __all__ = [
     "KeepCleand",
     "Log",
     "Muon",
+    "NetworkLoader",
     "Normalised",
     "PairEvaluator",
     "Recovery",

@@ -9,6 +9,7 @@ from ignite.engine import Events
 from rankreg.errors import InputError
 from rankreg.io.output import check_output, claimed_output, staged_output
 from rankreg.io.tables import write_table
+from rankreg.networks.checkpoint import load_network
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import flag
 from rankreg.training.run import RECORD, RUNS, read_record
@@ -54,6 +55,19 @@ class FinishedRun:
             note = f"{len(seen)} of these {len(names)} scans were trained on, so new scans will score lower"
             logging.getLogger("rankreg").warning(note)
         return names
+
+
+class NetworkLoader:
+    """Gives an evaluator the network in a folder as it starts. MONAI's loader would drop what it was trained on."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def attach(self, engine: Any) -> None:
+        engine.add_event_handler(Events.STARTED, self._load)
+
+    def _load(self, engine: Any) -> None:
+        engine.network = load_network(self.folder, engine.state.device)
 
 
 class ResultWriter:

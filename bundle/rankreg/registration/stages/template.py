@@ -65,12 +65,13 @@ def mean_scan(scans: Sequence[Scan], transforms: Sequence[Transform], grid: Grid
     """The mean of the scans, each where it has voxels, on `grid` or on one that is fine enough for that level."""
     whole = grid.reoriented()
     target = whole.resized(np.minimum(whole.shape, whole.shape_at(spacing_mm / 2))) if spacing_mm else whole
-    total, count = scans[0].values.new_zeros(2, 1, 1, *target.shape)
+    channels = scans[0].values.shape[1]
+    total, count = scans[0].values.new_zeros(1, channels + 1, *target.shape).tensor_split([channels], 1)
     for scan, transform in zip(scans, transforms, strict=True):
         scan = scan if target.shape == whole.shape else scan.at(spacing_mm / 2)
         source = scan.values if scan.weight is None else torch.cat([scan.values, scan.weight], 1)
         warped = transform.resample(source, scan.grid, target)
-        weight = warped[:, 1:].prod(1, keepdim=True) + 1e-4  # where no member reaches, their borders carry on
-        total.addcmul_(warped[:, :1], weight)
+        weight = warped[:, channels:].prod(1, keepdim=True) + 1e-4  # where no member reaches, their borders carry on
+        total.addcmul_(warped[:, :channels], weight)
         count += weight
     return Scan(total / count, target, grid)
