@@ -1,5 +1,6 @@
 """The pairs that users bring, with default settings, on generated heads whose true map is known."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -8,6 +9,8 @@ import rankreg
 import SimpleITK as sitk
 from heads import FLUID, GREY, GRID, VOXEL, WHITE, ball, head, motion, person, region, scanned
 from rankreg.cli import main
+from rankreg.demo.anatomy import Head
+from rankreg.demo.inputs import _Scanner
 from support import array, as_itk, error_mm, grid_like, smooth_warp, with_values, write
 
 BRAIN = sitk.BinaryFillhole(region(FLUID, GREY, WHITE))
@@ -163,3 +166,15 @@ def test_two_people_get_a_free_field_and_the_findings_can_be_overridden(tmp_path
     still = scanned(head()), scanned(head(), seed=1)
     usual, freed = (rankreg.register(*still, subjects=each).summary()["jacobian"] for each in (None, "different"))
     assert freed["log_sd"] > 3 * usual["log_sd"]
+
+
+@pytest.mark.parametrize(("change", "ratio"), [({"ventricles": 1.5}, 1.5), ({"has_tumour": True}, 1), ({}, 1)], ids=str)
+def test_a_ventricle_that_has_grown_is_measured_and_nothing_else_is_taken_for_growth(change, ratio):
+    scanner, head = _Scanner(3.0, np.random.default_rng(0)), Head(person=1)
+    before, labels = scanner.head(head)
+    after, _ = scanner.head(dataclasses.replace(head, turn_degrees=(-6, 3, 8), shift_mm=(3, 5, -4), **change))
+    result = rankreg.register(before, after)
+    volumes = result.log_jacobian.values.exp().numpy()
+    assert volumes[labels.array == 1].mean() == pytest.approx(ratio, rel=0.13)
+    assert volumes[labels.array == 4].mean() == pytest.approx(1, abs=0.01)
+    assert result.measurements.focal_change == (ratio > 1)

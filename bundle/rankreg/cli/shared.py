@@ -16,7 +16,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--subjects": {"metavar": "WORD", "help": "same (one patient) or different; found from the images by default"},
     "--contrast": {"metavar": "WORD", "help": "same or different; found from the images by default"},
     "--plan": {"metavar": "FILE", "help": "follow the plan in an earlier result.json, edited or not"},
-    "--model": {"metavar": "DIR", "help": "a training run or an exported bundle, whose network goes first"},
+    "--model": {"metavar": "DIR", "help": "a training run or an exported bundle, whose network improves the result"},
     "--no-refine": {"action": "store_false", "dest": "refine", "help": "stop after the network"},
     "--device": {"metavar": "NAME", "help": "cpu or cuda; by default a GPU, if there is one"},
     "--atlases": {"metavar": "DIR", "help": "a folder with images/ and labels/ of matching names"},

@@ -13,6 +13,7 @@ from rankreg.registration.migration import from_format_1
 from rankreg.registration.planning.rules import refinement
 from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
+from rankreg.registration.stages.focal import FocalChange
 from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Linear, LinearDescent
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
@@ -44,6 +45,7 @@ STAGES: dict[str, type[Stage]] = {
     "template": Template,
     "centring": Centring,
     "missing_tissue": MissingTissue,
+    "focal_change": FocalChange,
     "inpainting": Inpainting,
     "unfolding": Unfolding,
 }

@@ -174,6 +174,8 @@ def _levels(methods: Methods, stages: Stages) -> None:
             f"A dense displacement field was built by composing small Gaussian-smoothed steps "
             f"{methods.cite('composition')}, driven by {_similarities(methods, levels)}, {_sizes(levels)}."
         )
+    if _named(stages, "focal_change"):
+        methods.add("That field acted only about edges that the smooth deformation had left out of place.")
     for kind, what in _LEARNED.items():
         if levels := [level for level in _named(stages, "learned_alignment") if level["on"] == kind]:
             methods.add(f"The field was refined on {what}, {_sizes(levels)}.")

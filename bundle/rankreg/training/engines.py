@@ -100,8 +100,8 @@ class RegisterInferer(Inferer):
 class PairEvaluator(Evaluator):
     """Registers each pair of a dataset, and scores it on the fixed scan's own grid.
 
-    With `distances`, each pair's scores include surface distances. `state.metrics` gets the mean local
-    "correlation" and, from the pairs that have labels, the mean "dice".
+    Without `with_model`, the network is left out. With `distances`, each pair's scores include surface distances.
+    `state.metrics` gets the mean local "correlation" and, from the pairs that have labels, the mean "dice".
     """
 
     def __init__(
@@ -112,12 +112,13 @@ class PairEvaluator(Evaluator):
         inferer: Inferer,
         handlers: Sequence[Any] = (),
         distances: bool = False,
+        with_model: bool = True,
     ) -> None:
         self.distances, self.resources = distances, contextlib.ExitStack()
         loader = DataLoader(dataset, batch_size=None, collate_fn=lambda pair: pair, generator=torch.Generator())
         super().__init__(device, loader, val_handlers=handlers, decollate=False)
         self.dataset: Any = dataset
-        self.network, self.inferer, self.with_model = network, inferer, True
+        self.network, self.inferer, self.with_model = network, inferer, flag("with_model", with_model)
         self.scores: list[dict[str, float]] = []
         self.add_event_handler(Events.STARTED, self.scores.clear)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._average)

@@ -180,6 +180,17 @@ BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and si
 DETAILED_SIDE = 72  # voxels across; with fewer there is no detail far finer than the layout
 ALIKE_STRAIN = {3: 0.38, 2: 0.68}  # by dimensions. Brains stay below it, and hearts and abdomens above
 
+# Focal change in one patient, such as a ventricle's growth. Block matching passes over it, as it does over a lesion.
+FOCAL_ZOOM = 1.6  # times the finest spacing; at this, errors of interpolation have faded and a shell has not
+FOCAL_BLUR_VOX = 0.7
+FOCAL_SHADING_VOX = 6  # broader differences are put down to the scanner
+SHARED_EDGES = 0.7  # 1 if both scans have the same gradients throughout a shell
+FOCAL_DIFFERENCE = 0.04  # of the intensity range
+LEAST_SHELL_VOXELS = 25
+FOCAL_REACH_VOX = 2  # about a shell, the field is free
+FOCAL = _LEVEL | {"iterations": 20, "step_vox": 0.4, "radius_vox": 2, "signed": 1, "momentum": 0.6, "weak_force": 3}
+FOCAL |= {"force_sigma_vox": 1.2, "field_sigma_vox": 0.5, "field_spacing_vox": 1, "blur_vox": 0, "anchored": True}
+
 # Missing tissue
 HIDDEN_TISSUE = 0.05  # of the other scan's body, before a blank counts as a mask
 HIDDEN_BESIDE_BLANK = 0.3  # the same if both have a blank: two stripped scans always differ a little

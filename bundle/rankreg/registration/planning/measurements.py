@@ -33,6 +33,7 @@ class Measurements:
     detailed: bool = False  # fine detail corresponds between two people
     blank: tuple[str, ...] = ()  # the scans whose blank parts hide tissue
     missing_tissue: bool = False  # something was left out of a free deformation, as one scan lacks it
+    focal_change: bool = False  # a smooth field was freed where a structure had grown or shrunk
     agreement: dict[str, float] = dataclasses.field(default_factory=dict)  # after each trial
     polarity: float | None = None
     strain: float | None = None  # of the free trial

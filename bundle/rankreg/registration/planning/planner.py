@@ -40,9 +40,9 @@ class Planner:
             return self._from_field().then([Unfolding()])
         trial = self.trials.simplest()
         if self.measured.motion == "rigid":
-            return self._nearly_rigid().then([Unfolding()])
+            return self._with_focal_change(self._nearly_rigid()).then([Unfolding()])
         if self.measured.motion == "smooth":
-            return self._smooth(trial.pipeline).then([Unfolding()])
+            return self._with_focal_change(self._smooth(trial.pipeline)).then([Unfolding()])
         return self._free(trial).then([Unfolding()])
 
     def first_level(self) -> Pipeline:
@@ -103,6 +103,16 @@ class Planner:
         if _precedence(self.pair.moving) < _precedence(self.pair.fixed):
             return start.then([Swap(), *levels, Swap()])
         return start.then(levels)
+
+    def _with_focal_change(self, smooth: Pipeline) -> Pipeline:
+        if self.has_own_terms or not self.measured.same_contrast:
+            return smooth
+        finding, levels = self.rules.focal()
+        found = smooth.then([finding])
+        if found.group is smooth.group:
+            return smooth
+        self.trials.note(focal_change=True)
+        return found.then(levels)
 
     def _free(self, trial: Trial) -> Pipeline:
         same_contrast, detailed = self.measured.same_contrast, self.is_detailed(trial)

@@ -12,6 +12,7 @@ from rankreg.registration.placement import coarse_spacing
 from rankreg.registration.planning import constants
 from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
+from rankreg.registration.stages.focal import FocalChange
 from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Kind, Linear, LinearDescent
 from rankreg.registration.stages.residual import LearnedAlignment
@@ -78,6 +79,12 @@ class Rules:
         if same_contrast:
             final["shortest_wave_vox"] = constants.FINEST_WAVE_VOX
         return [*(Elastic(spacing, **first) for spacing in coarse), Elastic(last, **final)]
+
+    def focal(self) -> tuple[Stage, list[Deformable]]:
+        """What finds a focal change after a smooth fit, and the levels that follow it."""
+        last = self._finest(constants.ELASTIC_VOXELS * self.preset.effort)
+        spacings = [_rounded(constants.FOCAL_ZOOM * last), last]
+        return FocalChange(last), [self._level(constants.FOCAL, spacing, True, 1, True) for spacing in spacings]
 
     def stiff_descent(self, same_contrast: bool, metrics: Metrics) -> list[Stage]:
         """A smooth deformation under a user's own terms."""

@@ -55,7 +55,8 @@ def register(
 
     Args:
         fixed, moving: paths, or nibabel, SimpleITK or MONAI images; or lists of them, one for each channel.
-        model: the folder of a training run. Its network goes first, and is then refined unless `refine` is false.
+        model: the folder of a training run. Its network improves the result, or steps aside with a note.
+        refine: if false, no levels of the solver run on what the network finds.
         transform: "rigid", "affine" or "deformable" (the default).
         preset: "fast", "default", "accurate" or "smooth".
         metric: "correlation", "mind", "mi", "mse" or "low_rank" alone, in place of the default blend; or your own

@@ -1,0 +1,76 @@
+"""Focal change within one patient, such as the growth of a ventricle, which a smooth field passes over."""
+
+import dataclasses
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from rankreg.ops import filters
+from rankreg.ops.descent import central_differences
+from rankreg.preprocessing.scan import Scan
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.planning import constants
+from rankreg.registration.stages.stage import Stage
+
+_WHOLLY = 0.97  # of a blurred voxel must lie in both scans
+
+
+@dataclasses.dataclass(frozen=True)
+class FocalChange(Stage):
+    """Leaves out all but the surroundings of edges that both scans have, and that are still out of place.
+
+    Free levels can then follow those, and leave the rest as it is. With no such edges, nothing changes.
+    """
+
+    spacing_mm: float  # at which the scans are aligned; they are compared on coarser voxels
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        shells, blobs = _shells_and_blobs(*self._compared(group))
+        if not shells.any():
+            return group
+        reach = constants.FOCAL_REACH_VOX
+        free = ndimage.binary_dilation(shells, iterations=reach) & ~ndimage.binary_dilation(blobs, iterations=reach)
+        elsewhere = torch.from_numpy(~free).to(group.fixed.values)[None, None]
+        shares = filters.resize(free.shape, group.fixed.grid.shape)(elsewhere)
+        return dataclasses.replace(group, fixed=group.fixed.leaving_out(shares))
+
+    def _compared(self, group: ScanGroup) -> tuple[Tensor, Tensor, Tensor]:
+        """Both scans, and where both count. Reduced on grids of their own, each would alias edges in its own way."""
+        fixed, moving = (scan.reduced(self.spacing_mm) for scan in (group.fixed, group.moving))
+        warped = group.transform.resample(_with_weight(moving), moving.grid, fixed.grid)
+        counts = warped[:, -1:] if moving.weight is None else warped[:, -1:] * warped[:, 1:2]
+        shape = np.minimum(fixed.grid.shape, fixed.grid.shape_at(constants.FOCAL_ZOOM * self.spacing_mm))
+        reduce = filters.resize(fixed.grid.shape, tuple(shape.tolist()), (constants.FOCAL_BLUR_VOX,) * 3)
+        counts = reduce(counts if fixed.weight is None else counts * fixed.weight) > _WHOLLY
+        return reduce(fixed.values[:, :1]), reduce(warped[:, :1]), counts.float()
+
+
+def _with_weight(scan: Scan) -> Tensor:
+    return scan.values[:, :1] if scan.weight is None else torch.cat([scan.values[:, :1], scan.weight], 1)
+
+
+def _shells_and_blobs(first: Tensor, second: Tensor, counts: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Where two scans differ. A shell is a thin layer at an edge of both; a blob, such as a lesion, is any other."""
+    widen = filters.gaussian(tuple(first.shape[2:]), (constants.FOCAL_SHADING_VOX,) * 3)
+    gain = (widen(first * counts) + 0.01) / (widen(second * counts) + 0.01)
+    difference = ((first - gain * second) * counts)[0, 0].cpu().numpy()
+    shells, blobs = np.zeros((2, *difference.shape), bool)
+    for differs in (difference > constants.FOCAL_DIFFERENCE, difference < -constants.FOCAL_DIFFERENCE):
+        if np.count_nonzero(differs) < constants.LEAST_SHELL_VOXELS:
+            continue
+        numbered, _ = ndimage.label(differs)
+        sizes = np.bincount(numbered[differs])
+        for number, box in enumerate(ndimage.find_objects(numbered), 1):
+            if sizes[number] >= constants.LEAST_SHELL_VOXELS:
+                inside = numbered[box] == number
+                is_shell = _is_shell(inside, first[:, :, *box], second[:, :, *box])
+                (shells if is_shell else blobs)[box] |= inside
+    return shells, blobs
+
+
+def _is_shell(inside: np.ndarray, first: Tensor, second: Tensor) -> bool:
+    """An edge that has moved runs the same way in both scans. About a lesion, only one of them has an edge."""
+    here, there = (central_differences(scan)[0, 0].cpu().numpy()[:, inside] for scan in (first, second))
+    return bool(2 * (here * there).sum() > constants.SHARED_EDGES * ((here**2).sum() + (there**2).sum()))
