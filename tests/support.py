@@ -210,6 +210,14 @@ def command(line):
     return main(line.split())
 
 
+def carry_real_contours():
+    """A sarcoma's contours go from its MR to its CT, as on_ct.dcm, and back again, as back.dcm."""
+    Path("case").symlink_to(SHARED / "formats/radiotherapy/sarcoma")
+    assert command("register case/CT/image case/MR_T1/image --transform rigid --out out") == 0
+    assert command("apply out/field.nii.gz case/MR_T1/mask --reference case/CT/image --out on_ct.dcm") == 0
+    assert command("apply out/field.nii.gz on_ct.dcm --inverse --reference case/MR_T1/image --out back.dcm") == 0
+
+
 def read_dicom(folder):
     return sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
 

@@ -1,219 +1,224 @@
-"""Every feature's time, on a small and a large generated input, beside its usual alternative. It prints Markdown.
+"""Every feature's seconds through the API, the command and the bundle, beside its usual alternative, as one table.
 
-Usage: PEERS_PYTHON=python_with_antspyx python -m tests.benchmarks.features [PART_OF_A_NAME...]
-
-The rows of MONAI Label need it installed.
+Usage: python -m tests.benchmarks.features DATA [--peers PYTHON] [--rows WORD...]
+docs/benchmarks.md says what DATA holds. PYTHON has antspyx, picsl-greedy and niimath. Times are wall times, from files
+to files: the API's in a warm process, and the others for a whole process. Run nothing else meanwhile.
 """
 
+import argparse
 import contextlib
-import functools
-import importlib.util
-import json
-import os
+import logging
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import rankreg
 import SimpleITK as sitk
-import torch
-from monai import metrics
-from rankreg.fusion.posterior import fuse
-from rankreg.fusion.rules import RULES
-from rankreg.fusion.warped_atlases import Atlas
-from rankreg.metrics.jacobian import jacobian_determinant
-from rankreg.metrics.structures import score_structures
 
-from tests.support import (
-    ROOT,
-    array,
-    field_transform,
-    itk_phantom,
-    label_server,
-    read_dicom,
-    run_bundle,
-    write,
-    write_dicom,
-)
+from tests.benchmarks.processes import command, link_subjects, run, write_pairs, write_points
+from tests.support import ROOT
 
-SIZES = {"small": ((30, 44, 52), 4.0), "large": ((120, 176, 208), 1.0)}
-# Whole scripts that do a command's job with ANTs. Both sides pay for their imports.
-ANTS = {
-    "register": """
-result = ants.registration(fixed := read("fixed.nii.gz"), read("atlases/images/0.nii.gz"), "SyN", outprefix="ants")
-ants.image_write(result["warpedmovout"], "out.nii.gz")""",
-    "apply": """
-warped = ants.apply_transforms(read("fixed.nii.gz"), read("atlases/images/0.nii.gz"), ["field.nii.gz"])
-ants.image_write(warped, "out.nii.gz")""",
-    "evaluate": """
-truth, found = read("truth.nii.gz"), read("atlases/labels/0.nii.gz")
-ants.label_overlap_measures(truth, found)
-[ants.hausdorff_distance(truth == label, found == label) for label in range(1, 5)]""",
-}
+TOOLS = {"greedy": "Greedy", "ants": "ANTs", "itk": "SimpleITK", "niimath": "niimath"}
+LONG_SECONDS = 3  # a call of the API that takes longer is not repeated
 
 
-def seconds(action):
-    """The best of up to five runs; a slow action runs once."""
-    times = []
-    while len(times) < 5 and sum(times) < 1:
+class Feature(NamedTuple):
+    """Each way is text: Python within `rankreg`, a command line, a bundle's line, or a call of alternatives.py."""
+
+    name: str
+    api: str = ""
+    command: str = ""
+    alternative: str = ""
+    bundle: str = ""
+
+
+def registering(name, fixed, moving, alternative="", transform="deformable"):
+    api = f"register('{fixed}', '{moving}', transform='{transform}').save('out')"
+    line = f"register {fixed} {moving} --transform {transform} --out out"
+    return Feature(f"`register` {name}", api, line, alternative and f"{alternative} {fixed} {moving}")
+
+
+def applying(name, transform, source, alternative="", out="out.nii.gz", **options):
+    words = " ".join(f"--{key} {'' if value is True else value}" for key, value in options.items())
+    api = f"apply('{transform}', '{source}', **{options}).save('{out}')"
+    return Feature(f"`apply` {name}", api, f"apply {transform} {source} {words} --out {out}", alternative)
+
+
+def segmenting(name, target, atlases):
+    api, line = f"segment('{target}', '{atlases}').save('out')", f"segment {target} --atlases {atlases} --out out"
+    return Feature(f"`segment` {name}", api, line, f"greedy_vote {target} {atlases}")
+
+
+def correcting(name, series, transform, alternative=""):
+    api = f"correct_motion('{series}', transform='{transform}').save('out')"
+    return Feature(f"`motion`, {name}", api, f"motion {series} --transform {transform} --out out", alternative)
+
+
+def features(sections):
+    heads, fine, small = ([f"{folder}/images/{n}.nii.gz" for n in (0, 1)] for folder in ("heads", "fine", "small"))
+    field, labels = "fine_result/field.nii.gz", "fine/labels/1.nii.gz"
+    organs = "abdomens/labels/0.nii.gz", "organs.nii.gz"
+    ct, bold = "data/formats/radiotherapy/sarcoma/CT", "data/series/bold.nii.gz"
+    contours = str(next(Path(ct, "mask").iterdir()))
+    return [
+        registering("hippocampi", *small, "greedy_register"),
+        registering("heads at 2 mm", *heads, "greedy_register"),
+        registering("the same, rigidly", *heads, "greedy_rigid", "rigid"),
+        registering("heads at 1 mm", *fine, "greedy_register"),
+        registering("colour sections", *sections, "ants_sections"),
+        Feature(
+            "`register` hippocampi with a model",
+            f"register(*{small}, 'run').save('out')",
+            f"register {' '.join(small)} --model run --out out",
+            f"greedy_register {' '.join(small)}",
+            f"inference inference --output_dir run --fixed {small[0]} --moving {small[1]} --results_dir out",
+        ),
+        applying("to an image at 1 mm", field, fine[1], f"itk_apply {field} {fine[1]} sitkLinear"),
+        applying("to its labels", field, labels, f"itk_apply {field} {labels} sitkNearestNeighbor", labels=True),
+        applying(
+            "to 1,000 points", field, "points.csv", "itk_points fine_result/inverse_field.nii.gz points.csv", "out.csv"
+        ),
+        applying(
+            "to an image at 2 mm, by cubic splines",
+            "field.nii.gz",
+            heads[1],
+            f"itk_apply field.nii.gz {heads[1]} sitkBSpline",
+            interpolation="cubic",
+        ),
+        applying(
+            "to a series of 40 frames",
+            "shift.tfm",
+            bold,
+            f"ants_series shift.tfm {bold} frame.nii",
+            reference="frame.nii",
+        ),
+        applying(
+            "to a DICOM series", "shift.tfm", f"{ct}/image", f"itk_dicom shift.tfm {ct}/image", reference=f"{ct}/image"
+        ),
+        applying("to contours", "shift.tfm", contours, out="out.seg.nrrd", reference=f"{ct}/image"),
+        Feature(
+            "invert a field at 2 mm",
+            f"compose('field.nii.gz', inverse=True, reference='{heads[1]}').save('out.nii.gz')",
+            f"apply field.nii.gz --compose --inverse --reference {heads[1]} --out out.nii.gz",
+            "itk_invert field.nii.gz",
+        ),
+        Feature(
+            "`evaluate` four organs",
+            f"evaluate(*{organs})",
+            f"evaluate {' '.join(organs)}",
+            f"itk_scores {' '.join(organs)}",
+        ),
+        Feature(
+            "`evaluate` a field at 1 mm",
+            f"evaluate(field='{field}')",
+            f"evaluate --field {field}",
+            f"itk_jacobian {field}",
+        ),
+        segmenting("a hippocampus from 10 atlases", "small_target/images/0.nii.gz", "small"),
+        segmenting("a head from 3 atlases", "head_target/images/0.nii.gz", "heads"),
+        Feature(
+            "`group` of 10 hippocampi",
+            "register_group('small').save('out')",
+            "group small --out out",
+            "ants_template small",
+        ),
+        correcting("40 frames of fMRI", bold, "rigid", f"niimath_motion {bold}"),
+        correcting("18 frames of DCE, deformable", "data/series/prostate_dce.nii.gz", "deformable"),
+        Feature(
+            "`cohort` of 20 pairs of hippocampi",
+            "run_cohort('cases.csv', 'out')",
+            "cohort cases.csv --out out",
+            "greedy_cohort cases.csv",
+        ),
+        Feature(
+            "training, 100 steps on hippocampi",
+            bundle="training train --dataset_dir small --steps 100 --validations 1 --output_dir out",
+        ),
+        Feature("evaluating that run", bundle="evaluating train,evaluate --output_dir run --results_dir out"),
+        Feature("`export` it", command="export run --out out"),
+        Feature("`--help`", command="--help"),
+    ]
+
+
+def prepare(data):
+    """The inputs, under short names. This also compiles most kernels."""
+    Path("data").symlink_to(data)
+    link_subjects("fine", data / "brain_1mm", 2)
+    link_subjects("heads", data / "brain/train", 3)
+    link_subjects("head_target", data / "brain/test", 1)
+    link_subjects("small", data / "hippocampus/train", 10)
+    link_subjects("small_target", data / "hippocampus/test", 1)
+    link_subjects("abdomens", data / "abdomen/test", 2)
+    write_pairs("cases.csv", "small", 20)
+    write_points("points.csv", sitk.ReadImage("fine/images/1.nii.gz"), 1000)
+    sitk.WriteTransform(sitk.TranslationTransform(3, (1.3, 0.6, 0.4)), "shift.tfm")
+    sitk.WriteImage(sitk.ReadImage("data/series/bold.nii.gz")[:, :, :, 0], "frame.nii")
+    rankreg.register("fine/images/0.nii.gz", "fine/images/1.nii.gz").save("fine_result")
+    rankreg.register("heads/images/0.nii.gz", "heads/images/1.nii.gz").transform.save("field.nii.gz")
+    abdomens = rankreg.register("abdomens/images/0.nii.gz", "abdomens/images/1.nii.gz")
+    abdomens.warp(rankreg.LabelMap.read("abdomens/labels/1.nii.gz")).save("organs.nii.gz")
+    through_bundle("training train --dataset_dir small --steps 2 --validations 1 --output_dir run")
+    return [str(path) for path in sorted(Path("data/sections").glob("*.jpg"))[:2]]
+
+
+def clear():
+    shutil.rmtree("out", ignore_errors=True)
+    for path in Path().glob("out.*"):
+        path.unlink()
+
+
+def through_api(text):
+    for _ in range(2):
+        clear()
         began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    return min(times)
+        eval(f"rankreg.{text}")
+        seconds = time.perf_counter() - began
+        if seconds > LONG_SECONDS:
+            break
+    return seconds
 
 
-def itk_apply(source, interpolator):
-    moved = sitk.Resample(
-        sitk.ReadImage(source), sitk.ReadImage("fixed.nii.gz"), field_transform("field.nii.gz"), interpolator
-    )
-    sitk.WriteImage(moved, "out.nii.gz")
+def through_command(line):
+    clear()
+    return command(line).seconds
 
 
-def monai_scores(truth, guess):
-    pair = [torch.stack([torch.from_numpy(array(each) == k) for k in range(1, 5)])[None] for each in (guess, truth)]
-    metrics.compute_dice(*pair)
-    metrics.compute_hausdorff_distance(*pair, include_background=True, percentile=95)
-    metrics.compute_average_surface_distance(*pair, include_background=True, symmetric=True)
+def through_bundle(line):
+    clear()
+    name, configs, *options = line.split()
+    files = [str(ROOT / "configs" / f"{config}.json") for config in configs.split(",")]
+    return run(sys.executable, "-m", "monai.bundle", "run", name, "--config_file", str(files), *options).seconds
 
 
-def command(text):
-    subprocess.run([sys.executable, "-m", "rankreg", *text.split(), "--overwrite"], check=True, capture_output=True)
+def row_of(feature, peers):
+    ways = (through_api, feature.api), (through_command, feature.command), (through_bundle, feature.bundle)
+    api, whole, bundle = (way(text) if text else None for way, text in ways)
+    cells = [feature.name, *("" if seconds is None else f"{seconds:.2f}" for seconds in (api, whole, bundle))]
+    if not (feature.alternative and peers):
+        return [*cells, "", "", ""]
+    theirs = run(peers, str(Path(__file__).with_name("alternatives.py")), *feature.alternative.split())
+    tool, warm = TOOLS[feature.alternative.split("_")[0]], float(theirs.lines[-1])
+    speeds = f"{warm / api:.1f}× ({theirs.seconds / whole:.1f}×)"
+    return [*cells, tool, f"{warm:.2f} ({theirs.seconds:.2f})", speeds]
 
 
-def ants(job):
-    script = f"import ants; read = ants.image_read{ANTS[job]}"
-    return lambda: subprocess.run([os.environ["PEERS_PYTHON"], "-c", script], check=True, capture_output=True)
-
-
-def bundle(name, options, *configs):
-    files = str([str(ROOT / "configs" / f"{config}.json") for config in configs])
-    words = [sys.executable, "-m", "monai.bundle", "run", name, "--config_file", files, *options.split()]
-    return lambda: subprocess.run(
-        [*words, "--output_dir", "run", "--overwrite", "true"], check=True, capture_output=True
-    )
-
-
-def label_features():
-    shutil.copytree("atlases/images", "studies"), shutil.copy("fixed.nii.gz", "studies")
-    with label_server(Path.cwd()) as client:
-        for n in range(3):
-            labels = {"label": ("labels.nii.gz", Path(f"atlases/labels/{n}.nii.gz").read_bytes())}
-            client.put("/datastore/label", params={"image": n, "tag": "final"}, files=labels).raise_for_status()
-
-        def infer(task):
-            request = {"params": {"image": "fixed", "output": "image"}, "data": {"params": json.dumps({"moving": "0"})}}
-            return lambda: client.post(f"/infer/{task}", **request).raise_for_status()
-
-        infer("segment")()
-        yield "Label: `register`", infer("register"), "", None
-        yield "Label: `segment`, 3 atlases", infer("segment"), "", None
-
-
-def features(shape, spacing):
-    """Each feature's name, its action, and its alternative's name and action."""
-    (fixed, truth), *others = (itk_phantom(seed, shape, spacing) for seed in range(100, 104))
-    for kind in ("images", "labels"):
-        Path("atlases", kind).mkdir(parents=True)
-    for n, (image, labels) in enumerate(others):
-        write(image, f"atlases/images/{n}.nii.gz"), write(labels, f"atlases/labels/{n}.nii.gz")
-    write(fixed, "fixed.nii.gz"), write(truth, "truth.nii.gz")
-    series = functools.cache(lambda: write_dicom(fixed, Path("series")))  # MONAI Label's pydicom is too old for this
-    moving, labels = "atlases/images/0.nii.gz", "atlases/labels/0.nii.gz"
-    result, image = rankreg.register("fixed.nii.gz", moving), rankreg.Image.read(fixed)
-    result.transform.save("field.nii.gz")
-    field = sitk.ReadImage("field.nii.gz")
-    precise = sitk.Cast(field, sitk.sitkVectorFloat64)
-    maps = [rankreg.LabelMap.read(each) for each in (truth, others[0][1])]
-    atlases = [lambda: Atlas(result.scans[1], maps[1], result.transform)] * 5
-    warp = field_transform("field.nii.gz")
-    Path("cases.csv").write_text(
-        "fixed,moving\n" + "".join(f"fixed.nii.gz,atlases/images/{n}.nii.gz\n" for n in range(3))
-    )
-    with contextlib.redirect_stdout(None):
-        run_bundle("training", "train", dataset_dir="atlases", output_dir="run", steps=2, validations=1)
-
-    def fused(rule):
-        return lambda: fuse(result.scans[0], atlases, maps[1].ids, RULES[rule])
-
-    def itk_vote():
-        sitk.LabelVoting([sitk.Resample(others[0][1], fixed, warp, sitk.sitkLabelLinear) for _ in atlases])
-
-    itk = "SimpleITK"
-    yield "read `.nii.gz`", lambda: rankreg.Image.read("fixed.nii.gz"), itk, lambda: sitk.ReadImage("fixed.nii.gz")
-    yield "read a DICOM series", lambda: rankreg.Image.read(series()), itk, lambda: read_dicom(series())
-    yield "write `.nii.gz`", lambda: image.save("out.nii.gz"), itk, lambda: write(fixed, "out.nii.gz")
-    yield "write a field", lambda: result.transform.save("out.nii.gz"), itk, lambda: write(field, "out.nii.gz")
-    yield (
-        "invert a field",
-        lambda: result.transform.inverse().displacement_mm(),
-        itk,
-        lambda: sitk.InvertDisplacementField(precise),
-    )
-    yield (
-        "Jacobian",
-        lambda: jacobian_determinant(result.transform),
-        itk,
-        lambda: sitk.DisplacementFieldJacobianDeterminant(field),
-    )
-    yield (
-        "`apply` to an image",
-        lambda: rankreg.apply("field.nii.gz", moving).save("out.nii.gz"),
-        itk,
-        lambda: itk_apply(moving, sitk.sitkLinear),
-    )
-    yield (
-        "`apply` to labels",
-        lambda: rankreg.apply("field.nii.gz", labels, labels=True).save("out.nii.gz"),
-        itk,
-        lambda: itk_apply(labels, sitk.sitkNearestNeighbor),
-    )
-    yield (
-        "Dice and surface distances",
-        lambda: score_structures(*maps),
-        "MONAI",
-        lambda: monai_scores(truth, others[0][1]),
-    )
-    yield "warp and vote, 5 atlases", fused("vote"), itk, itk_vote
-    yield "warp and learned fusion, 5 atlases", fused("learned"), "", None
-    yield "`register`", lambda: rankreg.register("fixed.nii.gz", moving), "", None
-    yield "`register` with a model", lambda: rankreg.register("fixed.nii.gz", moving, "run"), "", None
-    yield "`segment`, 3 atlases", lambda: rankreg.segment("fixed.nii.gz", "atlases").labels, "", None
-    yield "`register_group` of 3", lambda: rankreg.register_group("atlases"), "", None
-    yield "the failure flag", lambda: rankreg.Registration.doubts.func(result), "", None
-    yield "a report's pictures", result.pictures, "", None
-    yield "command: `register`", lambda: command(f"register fixed.nii.gz {moving} --out r"), "ANTs", ants("register")
-    yield "command: `apply`", lambda: command(f"apply field.nii.gz {moving} --out out.nii.gz"), "ANTs", ants("apply")
-    yield "command: `evaluate`", lambda: command(f"evaluate truth.nii.gz {labels}"), "ANTs", ants("evaluate")
-    yield "command: `segment`, 3 atlases", lambda: command("segment fixed.nii.gz --atlases atlases --out s"), "", None
-    yield "command: `group` of 3", lambda: command("group atlases --out g"), "", None
-    yield "command: `cohort` of 3 pairs", lambda: (command("cohort cases.csv --out c"), shutil.rmtree("c")), "", None
-    yield (
-        "bundle: `training`, 20 steps",
-        bundle("training", "--dataset_dir atlases --steps 20 --validations 1 --validation_pairs 3", "train"),
-        "",
-        None,
-    )
-    yield "bundle: `evaluating`, 3 pairs", bundle("evaluating", "--scores_only true", "train", "evaluate"), "", None
-    yield (
-        "bundle: `inference`, one pair",
-        bundle("inference", f"--fixed fixed.nii.gz --moving {moving}", "inference"),
-        "",
-        None,
-    )
-    if importlib.util.find_spec("monailabel"):
-        yield from label_features()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=lambda text: Path(text).resolve())
+    parser.add_argument("--peers")
+    parser.add_argument("--rows", nargs="+", default=[""], help="only the features whose names hold one of these")
+    options = parser.parse_args()
+    logging.getLogger("rankreg").setLevel(logging.ERROR)
+    print("| feature | API | command | bundle | alternative | in Python (as a script) | speed of API (command) |")
+    print("|---" * 7 + "|")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for feature in features(prepare(options.data)):
+            if any(word in feature.name for word in options.rows):
+                print(f"| {' | '.join(row_of(feature, options.peers))} |", flush=True)
 
 
 if __name__ == "__main__":
-    rows = {}
-    for size in SIZES.values():
-        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-            for name, action, rival, rival_action in features(*size):
-                if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
-                    theirs = f" ({seconds(rival_action):.3f})" if rival else ""
-                    rows.setdefault(name, [name, rival]).append(f"{seconds(action):.3f}{theirs}")
-    for row in [["seconds (the alternative's)", "alternative", *SIZES], ["---"] * 4, *rows.values()]:
-        print(f"| {' | '.join(row)} |")
+    main()

@@ -5,12 +5,24 @@ import pytest
 import SimpleITK as sitk
 import torch
 from rankreg import Image, LabelMap, Transform
+from rankreg.geometry import inversion
 from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.joining import read_transform
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.preprocessing.noise import noise_sigma
 from rankreg.registration.stages.unfolding import unfolded
-from support import array, as_itk, error_mm, grid_like, itk_phantom, offsets, smooth_warp, with_values, write
+from support import (
+    array,
+    as_itk,
+    error_mm,
+    grid_like,
+    itk_phantom,
+    offsets,
+    smooth_warp,
+    voxel_centres,
+    with_values,
+    write,
+)
 
 LPS = np.array([-1, -1, 1])
 FIXED = grid_like((30, 26, 14), (3, 3.5, 6), (0.2, -0.1, 0.4), flips=(1, -1, 1))
@@ -47,6 +59,23 @@ def test_points_go_where_itk_takes_them_and_back(known):
     there = transform(points * LPS)
     np.testing.assert_allclose(there * LPS, [truth.TransformPoint(point) for point in points], atol=1e-3)
     np.testing.assert_allclose(transform.inverse()(there) * LPS, points, atol=0.02)
+
+
+def test_points_come_back_through_a_field_that_nearly_folds():
+    grid = Image.read(grid_like((20, 20, 20), (1, 1, 1))).grid
+    field = 2 * torch.randn(1, 3, *grid.shape, generator=torch.Generator().manual_seed(0))
+    transform = unfolded(Transform(grid, grid, np.eye(4), field, grid))
+    points = np.random.default_rng(0).uniform(-12, 12, (2000, 3))
+    np.testing.assert_allclose(transform.inverse()(transform(points)), points, atol=0.02)
+
+
+def test_a_large_field_is_inverted_from_coarse_to_fine(known, monkeypatch):
+    truth, transform = known
+    monkeypatch.setattr(inversion, "_MOST_NODES", 2000)
+    inverse = dataclasses.replace(transform.inverse(), inverse_of=None)  # its own field, as images are read through
+    points = voxel_centres(FIXED).reshape(-1, 3)
+    there = points + offsets(truth, FIXED).reshape(-1, 3)
+    assert np.linalg.norm(inverse(there * LPS) * LPS - points, axis=1).mean() < 0.05
 
 
 def test_a_linear_transform_is_saved_for_itk(tmp_path):

@@ -8,7 +8,8 @@ from rankreg.ops.blocks import match_blocks
 from rankreg.ops.correlation import LocalCorrelation
 from rankreg.ops.cubic import sample_cubic, spline_coefficients
 from rankreg.ops.descent import adam_step, force
-from rankreg.ops.regularity import bending_energy, smallest_jacobian
+from rankreg.ops.fields import turned
+from rankreg.ops.regularity import bending_energy, jacobian, smallest_jacobian
 from rankreg.ops.sampling import compose, sample, scatter
 from scipy.ndimage import map_coordinates
 
@@ -63,6 +64,16 @@ def test_composition(shape, gradient):
 def test_scattering(shape):
     inputs = torch.rand(2, 3, 4, 5, 11), 2 * torch.randn(2, 3, 4, 5, 11)
     assert_same(lambda values, field: scatter(values, field, shape), *inputs, gradient=False)
+
+
+@pytest.mark.parametrize("reuse", [True, False])
+def test_turning_vectors(shape, reuse):
+    matrix, ramp = random_matrices(2).numpy()
+    assert_same(lambda field: turned(field, matrix, ramp, reuse), torch.randn(2, 3, *shape), gradient=False)
+
+
+def test_the_jacobian(shape):
+    assert_same(jacobian, torch.randn(2, 3, *shape), gradient=False)
 
 
 def test_separable_filters(shape):

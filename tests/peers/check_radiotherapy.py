@@ -12,8 +12,8 @@ import pytest
 import rankreg
 import SimpleITK as sitk
 from support import (
-    SHARED,
     array,
+    carry_real_contours,
     command,
     error_mm,
     field_on,
@@ -111,10 +111,7 @@ def test_every_kind_of_object_is_valid():
 
 @needs_shared
 def test_real_contours_from_mr_lie_on_the_cts_own_for_plastimatch():
-    Path("case").symlink_to(SHARED / "formats/radiotherapy/sarcoma")
-    assert command("register case/CT/image case/MR_T1/image --transform rigid --out out") == 0
-    assert command("apply out/field.nii.gz case/MR_T1/mask --reference case/CT/image --out on_ct.dcm") == 0
-    assert command("apply out/field.nii.gz on_ct.dcm --inverse --reference case/MR_T1/image --out back.dcm") == 0
+    carry_real_contours()
     for found, scan, least in (("on_ct.dcm", "CT", 0.85), ("back.dcm", "MR_T1", 0.97)):
         write(read_dicom(f"case/{scan}/image"), "grid.mha")
         plastimatch(f"convert --input {found} --fixed grid.mha --output-prefix ours{scan}")

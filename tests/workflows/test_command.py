@@ -169,3 +169,5 @@ def test_the_command_loads_only_what_it_needs():
     assert imported("register", "fixed.nii.gz", "moving.nii.gz", "--out", "out") & {"torch", "monai", "SimpleITK"} == {
         "torch"
     }
+    Path("points.csv").write_text("x,y,z\n1,2,3\n")
+    assert not imported("apply", "out/field.nii.gz", "points.csv", "--out", "moved.csv") & {"torch", "numba"}

@@ -10,8 +10,8 @@ import SimpleITK as sitk
 from matplotlib.path import Path as Polygon
 from rankreg import InputError, LabelMap
 from support import (
-    SHARED,
     array,
+    carry_real_contours,
     command,
     dicom_item,
     error_mm,
@@ -229,10 +229,7 @@ def test_a_segmentation_is_read_back_and_names_its_true_algorithm():
 
 @needs_shared
 def test_real_contours_go_from_mr_to_ct_and_back():
-    Path("case").symlink_to(SHARED / "formats/radiotherapy/sarcoma")
-    assert command("register case/CT/image case/MR_T1/image --transform rigid --out out") == 0
-    assert command("apply out/field.nii.gz case/MR_T1/mask --reference case/CT/image --out on_ct.dcm") == 0
-    assert command("apply out/field.nii.gz on_ct.dcm --inverse --reference case/MR_T1/image --out back.dcm") == 0
+    carry_real_contours()
     sitk.WriteTransform(sitk.TranslationTransform(3), "still.tfm")
     for found, scan, least in (("on_ct.dcm", "CT", 0.85), ("back.dcm", "MR_T1", 0.97)):
         sets = [

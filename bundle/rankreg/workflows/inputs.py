@@ -13,7 +13,6 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.io.paths import FilePath
-from rankreg.io.points import Points
 from rankreg.losses.guidance import Guidance, OwnSimilarity
 from rankreg.networks import BaseNet
 from rankreg.networks.checkpoint import load_network
@@ -99,11 +98,6 @@ def check_labels_lie_on(labels: LabelMap, grid: Grid, image_name: str) -> None:
     elsewhere = len(labels.ids) > 1 and not labels.grid.matches(grid)
     if elsewhere and not Transform.linear(grid, labels.grid).warp(labels).classes.any():
         raise InputError(f"{labels.name}: its labels lie wholly outside {image_name}; check its header")
-
-
-def check_axes_suit(points: Points, transform: Transform, name: str) -> None:
-    if len(points.axes) == 2 and not transform.is_planar:
-        raise InputError(f"{name}: has no z column, and the transform is 3-D")
 
 
 def notes_on_model(solutions: Sequence[Solution]) -> list[str]:

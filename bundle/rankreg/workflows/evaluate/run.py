@@ -16,7 +16,6 @@ from rankreg.io.points import Points
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.metrics.structures import Score, score_structures
 from rankreg.workflows.evaluate.result import Evaluation
-from rankreg.workflows.inputs import check_axes_suit
 
 
 @full_precision()
@@ -69,6 +68,11 @@ def _score_method(truth: Any, result: Any) -> dict[str, list[Score]]:
     return scores
 
 
+def _check_axes_suit(points: Points, transform: Transform, name: str) -> None:
+    if len(points.axes) == 2 and not transform.is_planar:
+        raise InputError(f"{name}: has no z column, and the transform is 3-D")
+
+
 def _landmark_errors(transform: Transform, files: Sequence[FilePath], coordinates: str | None) -> list[dict[str, Any]]:
     """Points are paired by name if both lists have the same distinct names, and otherwise in order."""
     fixed, moving = (Points.read(path, coordinates) for path in files)
@@ -76,8 +80,8 @@ def _landmark_errors(transform: Transform, files: Sequence[FilePath], coordinate
     fixed, moving = fixed.without(unplaced), moving.without(unplaced)
     if len(fixed.labels) != len(moving.labels) or not fixed.labels:
         raise InputError(f"{files[0]} holds {len(fixed.labels)} points and {files[1]} {len(moving.labels)}")
-    check_axes_suit(fixed, transform, str(files[0]))
-    check_axes_suit(moving, transform, str(files[1]))
+    _check_axes_suit(fixed, transform, str(files[0]))
+    _check_axes_suit(moving, transform, str(files[1]))
     first, second = ([label.casefold() for label in points.labels] for points in (fixed, moving))
     by_name = sorted(first) == sorted(set(second))
     if not by_name and any(a != b and a and a in second for a, b in zip(first, second, strict=True)):
