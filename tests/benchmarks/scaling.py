@@ -59,9 +59,8 @@ def overhead(data):
     solver = float(re.search(r"in ([\d.]+) s", whole.lines[-1])[1])
     imports = "import gc, os; gc.disable(); import rankreg.workflows.register.run; os._exit(0)"  # as the command does
     start_up = min(run(sys.executable, "-c", imports).seconds for _ in range(3))
-    print(
-        f"solver {solver:.2f} s, start-up {start_up:.2f} s. Less start-up, the command takes {(whole.seconds - start_up) / solver:.2f}× the solver"
-    )
+    ratio = (whole.seconds - start_up) / solver
+    print(f"solver {solver:.2f} s, start-up {start_up:.2f} s; the command less start-up is {ratio:.2f}× the solver")
     points = show("1,000 points", median_run(POINTS))
     print(f"that is {points.seconds / whole.seconds:.2f} of register; the field holds {12 * 256**3 / 1e9:.2f} GB")
 

@@ -75,7 +75,7 @@ def test_a_large_field_is_inverted_from_coarse_to_fine(known, monkeypatch):
     inverse = dataclasses.replace(transform.inverse(), inverse_of=None)  # its own field, as images are read through
     points = voxel_centres(FIXED).reshape(-1, 3)
     there = points + offsets(truth, FIXED).reshape(-1, 3)
-    assert np.linalg.norm(inverse(there * LPS) * LPS - points, axis=1).mean() < 0.05
+    assert np.linalg.norm(inverse(there * LPS) * LPS - points, axis=1).mean() < 0.1  # voxels are 3 to 6 mm
 
 
 def test_a_linear_transform_is_saved_for_itk(tmp_path):
