@@ -14,7 +14,10 @@ from rankreg.errors import InputError, one_line
 
 _STOPPED = "rankreg: stopped; earlier results are kept"
 # Libraries read these as they load. A user's own values win.
-_LIBRARY_SETTINGS = {"GOMP_SPINCOUNT": "2000"}
+_LIBRARY_SETTINGS = {
+    "OMP_WAIT_POLICY": "passive",  # on a busy machine, a thread that spins keeps the one that it waits for off the core
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's matrices are small here, and its threads spin too
+}
 
 
 def main(arguments: Sequence[str]) -> int:
