@@ -15,7 +15,14 @@ from support import ROOT, SHARED, array, make_folder, needs_shared, run_bundle
 def folder(tmp_path_factory, request):
     """Holds data/, run/ and its export, exported/."""
     folder = tmp_path_factory.mktemp("export")
-    options = {"steps": 30, "validations": 1, "validation_pairs": 1, "noise_sigma": 0.01, "bending_weight": 0.01, "network_def#width": 8}
+    options = {
+        "steps": 30,
+        "validations": 1,
+        "validation_pairs": 1,
+        "noise_sigma": 0.01,
+        "bending_weight": 0.01,
+        "network_def#width": 8,
+    }
     options |= {"network_def#scales": [1], "learning_rate": 0.005} if request.param == "cascade" else {}
     run_bundle(
         "training",

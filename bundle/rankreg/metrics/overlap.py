@@ -11,7 +11,12 @@ def dice(truth: LabelMap, guess: LabelMap) -> dict[int, float]:
         raise ValueError(f"{truth.name} and {guess.name} lie on different grids")
     count = len(truth.ids)
     places = np.where(np.isin(guess.ids, truth.ids), np.searchsorted(truth.ids, guess.ids), 0)
-    first, second = truth.classes.cpu().numpy().ravel(), places[guess.classes.cpu().numpy().ravel()]
-    sizes, guessed = np.bincount(first, minlength=count), np.bincount(second, minlength=count)
-    shared = np.bincount(first[first == second], minlength=count)
+    sizes, guessed, shared = np.zeros((3, count), np.int64)
+    # Plane by plane, as counting widens each voxel to eight bytes.
+    for true, other in zip(truth.classes.cpu().numpy(), guess.classes.cpu().numpy(), strict=True):
+        labelled = (true | other) > 0
+        first, second = true[labelled], places[other[labelled]]
+        sizes += np.bincount(first, minlength=count)
+        guessed += np.bincount(second, minlength=count)
+        shared += np.bincount(first[first == second], minlength=count)
     return {int(truth.ids[k]): float(2 * shared[k] / (sizes[k] + guessed[k])) for k in range(1, count) if sizes[k]}
