@@ -27,6 +27,7 @@ from rankreg.registration.stages.frames import mean_frame, sampled
 from rankreg.registration.stages.stage import Stage
 
 _CLEAR_GAIN = 1.02  # over a rigid fit; a free field gains less by following noise alone
+_QUANTILES = 256  # stand for a frame's histogram
 
 
 class SeriesSolution(NamedTuple):
@@ -53,10 +54,12 @@ def contrast_change(frames: Sequence[Image]) -> float:
 
     Motion leaves a histogram nearly as it is, so this needs no alignment.
     """
-    ordered = np.sort(np.nan_to_num([spread_sample(frame.values.numpy()) for frame in frames], posinf=0, neginf=0))
-    ordered = ordered[:, :: max(ordered.shape[1] // 256, 1)]
-    usual = np.median(ordered, 0)
-    return float(abs(ordered - usual).mean(1).max() / (np.mean(usual - usual[0]) + 1e-30))
+    samples = np.nan_to_num([spread_sample(frame.values.numpy()) for frame in frames], posinf=0, neginf=0)
+    quantiles = np.sort(samples)[:, :: max(samples.shape[1] // _QUANTILES, 1)]
+    usual = np.median(quantiles, 0)
+    distances = abs(quantiles - usual).mean(1)
+    brightness = np.mean(usual - usual[0])
+    return float(distances.max() / (brightness + 1e-30))
 
 
 def _prepared(frames: Sequence[Image], device: torch.device) -> tuple[Scan, ...]:
@@ -71,7 +74,8 @@ def _prepared(frames: Sequence[Image], device: torch.device) -> tuple[Scan, ...]
 def _measure(frames: Sequence[Image], scans: Sequence[Scan], choices: SeriesChoices) -> SeriesMeasurements:
     sample = sampled(len(frames))
     change = contrast_change([frames[n] for n in sample])
-    oddest, *_, typical = (sample[place] for place in by_typicality([scans[n] for n in sample]))
+    ranked = by_typicality([scans[n] for n in sample])
+    oddest, typical = sample[ranked[0]], sample[ranked[-1]]
     motion = _kind_of_motion(scans[typical], scans[oddest], change, choices)
     return SeriesMeasurements(round(scans[typical].noise, 4), round(change, 4), typical, motion)
 
@@ -93,11 +97,14 @@ def _kind_of_motion(typical: Scan, oddest: Scan, change: float, choices: SeriesC
 
 def _from_image(reference: Scan, group: ScanGroup, choices: SeriesChoices) -> tuple[Transform, ...]:
     """The frames' transforms from another image's space, to which their aligned mean is registered just once."""
-    to_mean = Solver(choices=Choices(choices.transform, same_subject=True))(reference, [mean_frame(group)])[0].transform
+    solver = Solver(choices=Choices(choices.transform, same_subject=True))
+    [solution] = solver(reference, [mean_frame(group)])
+    to_mean = solution.transform
     if to_mean.is_linear:
         return tuple(to_mean.then(each) for each in group.transforms)
     # A field for each frame on the image's own grid would take three times the memory of the corrected series.
-    grid, node_mm = reference.grid, min(each.field_grid.spacing_mm.min() for each in (to_mean, group.transform))
+    grid = reference.grid
+    node_mm = min(each.field_grid.spacing_mm.min() for each in (to_mean, group.transform))
     nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(node_mm)))
     on_nodes = dataclasses.replace(to_mean, fixed=nodes)
     return tuple(dataclasses.replace(on_nodes.then(each), fixed=reference.source) for each in group.transforms)

@@ -69,11 +69,24 @@ class SeriesRules:
 
     def stages(self) -> list[Stage]:
         choices = self.choices
-        stages = {"rigid": self._rigid, "smooth": self._smooth, "free": self._free}[self.measured.motion]()
+        stages = self._levels()
         if choices.smooth_frames or choices.cyclic:
             stages.append(TemporalSmoothing(choices.smooth_frames or _CYCLE_SIGMA_FRAMES, choices.cyclic))
-        stages.append(Referencing(choices.reference) if isinstance(choices.reference, int) else Centring(rigid=True))
-        return [*stages, *self._volume_keeping(), Unfolding()]
+        if isinstance(choices.reference, int):
+            stages.append(Referencing(choices.reference))
+        else:
+            stages.append(Centring(rigid=True))
+        if choices.tissue is not None:
+            # A thin wall's Jacobian differs from grid to grid, so the last word is had on the one that is saved.
+            stages.append(VolumeKeeping(choices.tissue, choices.drawn_on, on_voxels=self.measured.motion == "free"))
+        return [*stages, Unfolding()]
+
+    def _levels(self) -> list[Stage]:
+        if self.measured.motion == "rigid":
+            return self._rigid()
+        if self.measured.motion == "smooth":
+            return self._smooth()
+        return self._free()
 
     def _rigid(self) -> list[Stage]:
         """The last level mostly ends after one step, which leaves about a tenth of its own length."""
@@ -119,13 +132,11 @@ class SeriesRules:
         if self.choices.tissue is None:
             return [ToFrame(level, frame) for level in levels]
         # A thin wall needs a node at each voxel. Each level runs twice, to win back the fit that its volume has cost.
+        keeping = VolumeKeeping(self.choices.tissue, self.choices.drawn_on)
         stages: list[Stage] = []
         for level in levels:
-            stages += 2 * [ToFrame(dataclasses.replace(level, field_spacing_vox=1), frame), *self._volume_keeping()]
+            stages += 2 * [ToFrame(dataclasses.replace(level, field_spacing_vox=1), frame), keeping]
         return stages
-
-    def _volume_keeping(self) -> list[Stage]:
-        return [] if self.choices.tissue is None else [VolumeKeeping(self.choices.tissue, self.choices.drawn_on)]
 
     def _to_others(self, level: Matching, rank: int) -> Stage:
         if self.frames < _FEWEST_TO_BLEND and self.choices.rank is None:

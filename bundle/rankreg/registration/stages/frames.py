@@ -65,23 +65,26 @@ class ToLowRank(FrameLevel):
     rank: int = 2
 
     def targets(self, group: ScanGroup) -> Iterator[Scan]:
-        grid, sample = group.fixed.reduced(self.level.spacing_mm).grid, sampled(len(group.members))
-        values, counts = aligned(group, sample, self.level.spacing_mm)
+        count, spacing_mm = len(group.members), self.level.spacing_mm
+        grid, sample = group.fixed.reduced(spacing_mm).grid, sampled(count)
+        values, counts = aligned(group, sample, spacing_mm)
         # Where a frame has left the field of view, the others' mean stands in for it.
         mean = (values * (counts + _BORDER_SHARE)).sum(0, keepdim=True) / (counts + _BORDER_SHARE).sum(0)
         basis = _rows(mean.lerp(values, counts))
-        gram = (basis @ basis.T).double().cpu().numpy()
-        for first in range(0, len(group.members), _MOST_SAMPLED):
-            frames = range(first, min(first + _MOST_SAMPLED, len(group.members)))
-            if len(group.members) > len(sample):
-                values, counts = aligned(group, frames, self.level.spacing_mm)
-            products = (_rows(mean.lerp(values, counts)) @ basis.T).double().cpu().numpy()
+        gram = _inner_products(basis, basis)
+        for first in range(0, count, _MOST_SAMPLED):  # a batch at a time, so that memory does not grow
+            frames = range(first, min(first + _MOST_SAMPLED, count))
+            if count > len(sample):  # otherwise the sample is the one batch
+                values, counts = aligned(group, frames, spacing_mm)
+            products = _inner_products(_rows(mean.lerp(values, counts)), basis)
             weights = [
-                projection_weights(gram, row, np.not_equal(sample, frame), self.rank)
+                projection_weights(gram, row, used=np.not_equal(sample, frame), rank=self.rank)
                 for frame, row in zip(frames, products, strict=True)
             ]
-            for target, own in zip(basis.new_tensor(np.stack(weights)) @ basis, values, strict=True):
-                yield Scan(target.view_as(mean).add_(own.mean()).clamp_(0, 1), grid, group.fixed.source)
+            projections = basis.new_tensor(np.stack(weights)) @ basis
+            for projection, own in zip(projections, values, strict=True):
+                target = projection.view_as(mean).add_(own.mean()).clamp_(0, 1)
+                yield Scan(target, grid, group.fixed.source)
 
 
 def projection_weights(gram: np.ndarray, products: np.ndarray, used: np.ndarray, rank: int) -> np.ndarray:
@@ -122,3 +125,8 @@ def aligned(group: ScanGroup, frames: Sequence[int], spacing_mm: float) -> tuple
 def _rows(values: Tensor) -> Tensor:
     """A row for each frame, less its own mean."""
     return values.flatten(1) - values.flatten(1).mean(1, keepdim=True)
+
+
+def _inner_products(first: Tensor, second: Tensor) -> np.ndarray:
+    """Of each row of the first with each row of the second."""
+    return (first @ second.T).double().cpu().numpy()

@@ -38,8 +38,14 @@ class VolumeKeeping(Stage):
     tissue: Image = dataclasses.field(repr=False)  # 1 within it, and 0 elsewhere
     frame: int  # on which it was drawn
     iterations: int = 3
+    on_voxels: bool = False  # the fields first get a node at each voxel of the frames, where they will be saved
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
+        if self.on_voxels:
+            grid = group.fixed.grid
+            group = group.with_transforms(
+                dataclasses.replace(each, field=each.field_on(grid), field_grid=grid) for each in group.transforms
+            )
         drawn, nodes = group.transforms[self.frame], group.transform.field_grid
         fine = nodes.resized(np.maximum(nodes.shape, group.fixed.grid.shape))
         shares = drawn.resample(self.tissue.values[None, None].to(drawn.field), self.tissue.grid, fine)

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -79,8 +79,16 @@ def correct_motion(
     tissue = None if keep_volume is None else _mask(_labels_on(stack, keep_volume, "keep_volume"))
     notes = _notes(stack, space)
 
-    kinds: Any = transform or "rigid", deformation
-    choices = SeriesChoices(kinds[0], kinds[1], rank, space, smooth or 0, cyclic, tissue, drawn_on)
+    choices = SeriesChoices(
+        transform=cast(Any, transform or "rigid"),  # `check_options` has seen that these two are known words
+        deformation=cast(Any, deformation),
+        rank=rank,
+        reference=space,
+        smooth_frames=smooth or 0,
+        cyclic=cyclic,
+        tissue=tissue,
+        drawn_on=drawn_on,
+    )
     solution = solve_series(stack.frames, choices, place)
     corrected = _resampled(stack, solution.transforms, interpolation)
     others = {"reference": None if is_number(reference) else reference, "keep_volume": keep_volume, "labels": labels}
