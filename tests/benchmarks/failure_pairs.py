@@ -31,7 +31,7 @@ class Pair:
     failed_mm: float = FAILED_MM
 
     def register(self, **options):
-        return rankreg.register(self.fixed, self.moving, **(options or {"transform": self.transform}))
+        return rankreg.register(self.fixed, self.moving, check=False, **(options or {"transform": self.transform}))
 
     def score(self, transform):
         """Mean Dice, or the mean error as a share of the one that counts as failure; None if there is no truth."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from rankreg import Image, InputError, Transform
-from rankreg.geometry.stored import read_transform
+from rankreg.geometry.joining import read_transform
 from rankreg.geometry.transform import translation
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.deformable import Deformable

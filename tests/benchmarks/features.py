@@ -182,7 +182,7 @@ def features(shape, spacing):
     yield "`register` with a model", lambda: rankreg.register("fixed.nii.gz", moving, "run"), "", None
     yield "`segment`, 3 atlases", lambda: rankreg.segment("fixed.nii.gz", "atlases").labels, "", None
     yield "`register_group` of 3", lambda: rankreg.register_group("atlases"), "", None
-    yield "the failure flag", lambda: rankreg.Registration.doubts.func(result), "", None
+    yield "the failure flag", lambda: rankreg.Registration.findings.func(result), "", None
     yield "a report's pictures", result.pictures, "", None
     yield "command: `register`", lambda: command(f"register fixed.nii.gz {moving} --out r"), "ANTs", ants("register")
     yield "command: `apply`", lambda: command(f"apply field.nii.gz {moving} --out out.nii.gz"), "ANTs", ants("apply")

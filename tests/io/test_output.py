@@ -157,7 +157,7 @@ def test_a_replaced_file_keeps_its_mode_and_scratch_files_are_private(name, file
     assert {mode & 0o777 for mode in modes} == {0o700}
 
 
-@pytest.mark.parametrize("part", ["doubts_about", "page", "jacobian_statistics"])
+@pytest.mark.parametrize("part", ["findings_about", "page", "jacobian_statistics"])
 def test_a_fault_in_the_checks_or_the_report_never_costs_the_transform(part, monkeypatch):
     stopping.make_inputs("register")
     assert run("register 0.nii 1.nii --out whole") == 0

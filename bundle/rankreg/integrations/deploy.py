@@ -63,8 +63,6 @@ class RegisterOperator(Operator):
                 result.save(scratch)
                 warped = result.warped
                 write_series(scratch / "registered", warped.grid.volume(warped.array[None]), fixed, moving)
-        for doubt in result.doubts:
-            _log.warning(f"Probably failed: {doubt}")
 
 
 class SegmentOperator(Operator):

@@ -1,148 +1,165 @@
-"""Reasons to think that a registration failed, found with no ground truth.
+"""Signs that a registration failed, found with no ground truth.
 
-How well two scans can fit depends on their anatomy, noise and contrast, so no one threshold on correlation serves. Each
-pair is also its own control: the moving scan is registered, coarsely, in mirror image along each axis. The right
-anatomy fits better as it is; the wrong anatomy fits alike every way; and a mirrored header fits best mirrored again.
+Every result gets a glance. One that looks suspicious is registered again in the other direction, and all signs are then
+weighed together: none decides alone, as two people's hearts fit worse when right than one patient's heads when wrong.
+A few extremes fail outright. A failure is named by its strongest signs, unless a mirror image fits clearly better.
 """
 
-import dataclasses
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankreg.geometry.grid import Grid
-from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.alignment import Alignment, AlignmentScorer
+from rankreg.quality.comparison import CHANCE_AGREEMENT, IMPLAUSIBLE_RATIO, Comparison, size_mm
+from rankreg.quality.findings import Check, Finding
+from rankreg.quality.second_opinions import SecondOpinions
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
-from rankreg.registration.placement import coarse_spacing, turn_degrees
+from rankreg.registration.placement import turn_degrees
 from rankreg.registration.plan import Plan
-from rankreg.registration.planning.measurements import Agreement
-from rankreg.registration.planning.rules import Rules
-from rankreg.registration.solution import Solution, scored_spacing
-from rankreg.registration.stages.deformable import Deformable
-from rankreg.registration.stages.initialization import Initialization, Selection
-from rankreg.registration.stages.network import Network
-from rankreg.registration.stages.template import mean_matrix
-
-_LEAST_OVERLAP = 0.15  # of the smaller scan
-# A logistic regression on provoked failures gave these weights for the evidence.
-# Below the threshold lay 4% of the good runs.
-_WEIGHTS, _THRESHOLD = np.array([12.4, 10.0, 2.7, 1.7, 5.3]), 23.64
-_CLEAR_LOSS = 0.9
-_PLAIN_AGREEMENT = {True: 0.55, False: 0.25}  # for one contrast and for two
-_FAR_TURN_DEGREES = 30
-_LOWEST_CEILING = 0.28  # or pure noise, which allows no fit, would seem to fit perfectly
+from rankreg.registration.planning import measurements
+from rankreg.registration.planning.trials import Choices
+from rankreg.registration.solution import Solution
+from rankreg.registration.stages.preparation import BlankMask
 
 
-class Evidence(NamedTuple):
-    overlap: float  # of the smaller scan
-    fit: float  # local correlation, as a share of what the noise allows
-    information: float  # mutual information, which sees whole regions where correlation sees edges
-    early_lead: float  # over the best mirror image, at the start; a logarithm
-    late_lead: float  # the same after deformation; a ratio
+class Signs(NamedTuple):
+    """Each is higher for a worse result."""
+
+    misfit: float  # the negative logarithm of the agreement
+    pull: float  # in coarse voxels
+    distortion: float  # a share of the body
+    uncovered: float = 0  # a share of the smaller scan
+    round_trip: float = 0  # the logarithm of 1 + its error, in percent of the scan's size
+    patient_round_trip: float = 0  # the same again for one patient, whose two directions should agree closely
 
 
-def doubts_about(fixed: Scan, moving: Scan, solution: Solution) -> list[str]:
-    if _plainly_one_patient(fixed, moving, solution):
-        return []
-    evidence = evidence_for(fixed, moving, solution)
-    if evidence.overlap < _LEAST_OVERLAP:
-        return ["the scans hardly overlap after registration"]
-    # A half turn can stand in for a mirror, in anatomy that is nearly symmetrical.
-    turned_for_nothing = _is_turned_far(solution.transform) and evidence.early_lead < 0 and evidence.late_lead < 1
-    if _WEIGHTS @ evidence >= _THRESHOLD and not turned_for_nothing:
-        return []
-    if evidence.late_lead < _CLEAR_LOSS or turned_for_nothing:
-        return ["one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"]
-    return ["the scans fit poorly, and hardly better than in mirror image; they may not show the same anatomy"]
+# `python -m tests.benchmarks.failures fit` gives these five, by logistic regression on the training splits.
+USUAL = Signs(0.56, 0.02, 0.01, 0.05, 1.38, 0.0)  # of good results
+SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.1, 26.3, 11.6, 3.5), 2.39
+FAILURE_WEIGHTS, FAILED = Signs(2.0, 24.9, 8.2, 0.0, 1.1, 0.8), 4.11
+
+LEAST_OVERLAP = 0.15  # of the smaller scan
+MOST_DISTORTION = {True: 0.05, False: 0.3}  # for one patient and for two. Good training runs reach 0.04 and 0.27
+LEAST_INFORMATION = 0.1  # nats; one good training run in 360 has less
+MIRROR_LEAD = 1.22  # one in 360 has more
+_HALF_TURN_DEGREES = 135  # and more. It can stand in for a mirror, in anatomy that is nearly symmetrical
+_INFORMATION_SIDE = 28  # voxels across the smaller scan
+_MOST_PULL = 0.1  # two contrasts pull a little even when aligned, so this sign must not outvote the others
+_NAMED_SHARE = 0.5  # of the strongest sign's weight; weaker ones are not named
+_MIRROR_TEXT = "one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"
+_UNPLANNED = Plan("deformable", same_contrast=True, stages=())  # a network's
 
 
-def evidence_for(fixed: Scan, moving: Scan, solution: Solution) -> Evidence:
-    """Each part is clipped, so that none can outvote all the others."""
-    signed, spacing_mm = solution.same_contrast, scored_spacing(fixed.grid, moving.grid)
-    starts, ends = _mirror_trials(fixed, moving, solution.transform, signed)
-    transform, fit = solution.transform, solution.alignment(fixed, moving)
-    overlap = fit.overlap * _size_ratio(fixed, moving)
-    is_deformable = solution.plan is not None and solution.plan.transform == "deformable"
-    if not is_deformable and ends[0].correlation(signed) > fit.correlation(signed):  # it was not meant to fit closely
-        fit = ends[0]
-    scores = [end.correlation(signed) * end.overlap**0.25 for end in ends]
-    early, late = (max(each[0], 1e-3) / max(*each[1:], 1e-3) for each in (starts, scores))
-    ceiling = max(math.prod(_signal_share(scan, spacing_mm) ** 0.5 for scan in (fixed, moving)), _LOWEST_CEILING)
-    information = AlignmentScorer(fixed, moving, 1.5 * spacing_mm).information(transform)
-    parts = [overlap, fit.correlation(signed) / ceiling, information, math.log(early), late]
-    return Evidence(*np.clip(parts, [0, 0, 0, -1, 0.7], [1, 1.1, 1, 1, 1.3]).tolist())
+def findings_about(fixed: Scan, moving: Scan, solution: Solution) -> list[Finding]:
+    """Empty if there is no sign of failure."""
+    return Inspection(fixed, moving, solution).findings()
 
 
-def _plainly_one_patient(fixed: Scan, moving: Scan, solution: Solution) -> bool:
-    """Fine detail that agrees under a rigid or smooth map is no accident, however alike a mirror image may look."""
-    if solution.plan is None or _ends_free(solution.plan):
-        return False
-    spacing_mm = _rules(fixed, moving).judged_spacing_mm
-    agreement = Agreement(ScanGroup(fixed, (moving,), (solution.transform,)), spacing_mm)
-    overlap = solution.alignment(fixed, moving).overlap * _size_ratio(fixed, moving)
-    return overlap >= _LEAST_OVERLAP and agreement.mean > _PLAIN_AGREEMENT[solution.same_contrast]
+class Inspection:
+    """Of one result. What is costly is measured when it is first needed."""
+
+    def __init__(self, fixed: Scan, moving: Scan, solution: Solution) -> None:
+        self.plan = solution.plan or _UNPLANNED
+        masks = [stage for stage in self.plan.stages if isinstance(stage, BlankMask)]
+        self.pair = Pipeline(ScanGroup(fixed, (moving,), (solution.transform,))).then(masks).group
+        self.comparison = Comparison(self.pair.fixed, self.pair.moving, solution.transform, self.plan.same_contrast)
+
+    def findings(self) -> list[Finding]:
+        if self.hardly_overlaps:
+            return [Finding("overlap", f"the scans hardly overlap: they share {self._shared_in_words}")]
+        has_failed = self._has_failed()
+        if (has_failed or self._is_half_turned) and self.second_opinions.mirror_lead() > MIRROR_LEAD:
+            return [Finding("mirror", _MIRROR_TEXT)]
+        return [self._finding(check) for check in self._strongest()] if has_failed else []
+
+    @property
+    def hardly_overlaps(self) -> bool:
+        return self.comparison.overlap < LEAST_OVERLAP or not self.comparison.body.any()
+
+    @property
+    def is_too_distorted(self) -> bool:
+        return self.glance.distortion > MOST_DISTORTION[self.plan.same_subject]
+
+    @functools.cached_property
+    def is_unrelated(self) -> bool:
+        """Whether one scan's brightness says next to nothing about the other's, however well their edges were drawn."""
+        spacing_mm = size_mm(self.pair.fixed.grid, self.pair.moving.grid) / _INFORMATION_SIDE
+        return measurements.information(self.pair, spacing_mm) < LEAST_INFORMATION
+
+    @property
+    def is_suspicious(self) -> bool:
+        return weighed(self.glance, SUSPICION_WEIGHTS).sum() > SUSPICIOUS
+
+    @functools.cached_property
+    def glance(self) -> Signs:
+        """The signs that need no second opinion."""
+        seen = self.comparison
+        misfit = -math.log(seen.agreement + CHANCE_AGREEMENT)
+        return Signs(misfit, min(seen.pull_vox, _MOST_PULL), seen.distorted, 1 - seen.overlap)
+
+    @functools.cached_property
+    def signs(self) -> Signs:
+        _, error_mm = self._round_trip
+        round_trip = math.log1p(100 * error_mm / self.second_opinions.size_mm)
+        return self.glance._replace(round_trip=round_trip, patient_round_trip=round_trip * self.plan.same_subject)
+
+    @functools.cached_property
+    def second_opinions(self) -> SecondOpinions:
+        kind: Any = self.plan.transform
+        return SecondOpinions(self.pair.fixed, self.pair.moving, Choices(kind))
+
+    @functools.cached_property
+    def _round_trip(self) -> tuple[np.ndarray, float]:
+        return self.second_opinions.round_trip(self.comparison)
+
+    @property
+    def _shared_in_words(self) -> str:
+        return f"{self.comparison.overlap:.0%} of the smaller one" if self.comparison.body.any() else "no tissue"
+
+    @property
+    def _is_half_turned(self) -> bool:
+        return bool(turn_degrees(self.pair.transform.matrix[None])[0] > _HALF_TURN_DEGREES)
+
+    def _has_failed(self) -> bool:
+        if self.is_too_distorted:
+            return True
+        if not self.is_suspicious:
+            return False
+        return self.is_unrelated or weighed(self.signs, FAILURE_WEIGHTS).sum() > FAILED
+
+    def _strongest(self) -> list[Check]:
+        """The checks that speak most against the result, the strongest first."""
+        parts = Signs(*weighed(self.signs, FAILURE_WEIGHTS))
+        weights: dict[Check, float] = {
+            "mismatch": parts.misfit + parts.pull,
+            "volume": parts.distortion,
+            "directions": parts.round_trip + parts.patient_round_trip,
+        }
+        strongest = max(*weights.values(), 0)
+        if self.is_too_distorted:
+            weights["volume"] = strongest
+        if self.is_unrelated:
+            weights["mismatch"] = strongest
+        least = _NAMED_SHARE * strongest
+        return [check for check in sorted(weights, key=weights.__getitem__, reverse=True) if weights[check] >= least]
+
+    def _finding(self, check: Check) -> Finding:
+        seen = self.comparison
+        if check == "volume":
+            text = (
+                f"{seen.distorted:.0%} of the tissue is squeezed or stretched over {IMPLAUSIBLE_RATIO}-fold in volume"
+            )
+            return Finding(check, text, seen.place_of_most(abs(seen.log_jacobian)))
+        if check == "directions":
+            errors_mm, mean_mm = self._round_trip
+            text = f"registering in the other direction gives another answer, {mean_mm:.3g} mm away"
+            return Finding(check, text, seen.place_of_most(errors_mm))
+        return Finding(check, f"{seen.unmatched:.0%} of the tissue does not match the other scan", seen.worst_match())
 
 
-def _ends_free(plan: Plan) -> bool:
-    return isinstance([stage for stage in plan.stages if stage.is_level][-1], Deformable | Network)
-
-
-def _size_ratio(fixed: Scan, moving: Scan) -> float:
-    """Turns a share of the fixed scan into one of the smaller scan."""
-    fixed_size, moving_size = (scan.grid.extent_mm[scan.grid.spans].prod() for scan in (fixed, moving))
-    return float(max(fixed_size / moving_size, 1))
-
-
-def _rules(fixed: Scan, moving: Scan) -> Rules:
-    return Rules(fixed.grid, moving.grid, math.hypot(fixed.noise, moving.noise) / math.sqrt(2))
-
-
-def _is_turned_far(transform: Transform) -> bool:
-    return bool(transform.fixed.spans.all() and turn_degrees(transform.matrix[None])[0] > _FAR_TURN_DEGREES)
-
-
-def _unturned(moving: Scan, transform: Transform) -> Scan:
-    """The moving scan as it would lie without a far turn. The mirror trials look for none: it could undo a mirror."""
-    if not _is_turned_far(transform):
-        return moving
-    back = np.linalg.inv(mean_matrix(transform.matrix[None], transform.fixed.centre_mm, rigid=True))
-    grid = Grid(moving.grid.shape, back @ moving.grid.affine)
-    return dataclasses.replace(moving, grid=grid, source=grid)
-
-
-def _mirrored(scan: Scan, axis: int) -> Scan:
-    weight = None if scan.weight is None else scan.weight.flip(2 + axis)
-    return dataclasses.replace(scan, values=scan.values.flip(2 + axis), weight=weight)
-
-
-def _signal_share(scan: Scan, spacing_mm: float) -> float:
-    """How much of the local variance is not noise. It bounds the correlation that a perfect match would have."""
-    judge = AlignmentScorer(scan, scan, spacing_mm)
-    noise = scan.noise**2 * np.minimum(scan.grid.spacing_mm / judge.fixed.grid.spacing_mm, 1).prod()
-    variance = judge.correlation.variance
-    return float((judge.weight * (variance - judge.correlation.floor - noise).clamp_min(0) / variance).sum())
-
-
-def _mirror_trials(
-    fixed: Scan, moving: Scan, found: Transform, same_contrast: bool
-) -> tuple[list[float], list[Alignment]]:
-    """For the moving scan as it is and then for each mirror: the best start's score, and the fit after three levels."""
-    spacing_mm, coarse_mm = scored_spacing(fixed.grid, moving.grid), coarse_spacing(fixed.grid, moving.grid)
-    first, *others = _rules(fixed, moving).free(same_contrast)[:3]
-    fixed, moving = (scan.at(coarse_mm / 3) for scan in (fixed, moving))
-    starts, ends = [], []
-    for mirror in (
-        _unturned(moving, found),
-        *(_mirrored(moving, axis) for axis in np.flatnonzero(moving.grid.spans).tolist()),
-    ):
-        pair = ScanGroup(fixed, (mirror,), (Transform.linear(fixed.source, mirror.source),))
-        begun = Pipeline(pair).then([Initialization(turns="usual"), Selection(coarse_mm, 3, same_contrast)])
-        at_start = AlignmentScorer(fixed, mirror, coarse_mm)(begun.group.transforms)
-        result = begun.then([first, Selection(coarse_mm / 2, 1, same_contrast), *others]).group.transform
-        starts.append(max(alignment.score(same_contrast) for alignment in at_start))
-        ends += AlignmentScorer(fixed, mirror, spacing_mm)([result])
-    return starts, ends
+def weighed(signs: Signs, weights: Signs) -> np.ndarray:
+    """What each sign adds to the log odds of failure, beside a usual good result."""
+    return np.subtract(signs, USUAL) * weights

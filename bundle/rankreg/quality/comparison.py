@@ -16,11 +16,11 @@ from rankreg.quality.findings import Place
 from rankreg.registration.placement import coarse_spacing
 from rankreg.registration.planning import constants
 
+CHANCE_AGREEMENT = 0.02  # is added before agreements are compared, so that two hopeless fits count as equal
 IMPLAUSIBLE_RATIO = 4  # of volumes, either way
 _SIDE = {2: 48, 3: constants.LINEAR_FIRST_SIDE}  # voxels across the smaller scan. The solver has mostly made this level
 _BLOCK_FLOOR = 1e-4
 _MATCHED = 0.3  # a block with a lower correlation looks unrelated
-_BINS = 12
 _LEAST_JACOBIAN = 0.01  # stands in for that of a fold, which has no logarithm
 _PLACE_SIGMA_VOX = 2
 _TINY = 1e-9
@@ -47,11 +47,9 @@ class Comparison:
         warped[:, 1:] *= self.fixed.foreground
         if self.moving.weight is not None:
             warped[:, 1:] *= self.transform.resample(self.moving.weight, self.moving.grid, self.grid)[:, :1]
-        own = self.fixed.equalised.values[:, :1]
         self.body = warped[0, 1].cpu().numpy() > 0.5
-        self._own, self._warped = own[0, 0].cpu().numpy(), warped[0, 0].cpu().numpy()
 
-        blocks = match_blocks(own, warped, constants.BLOCK_SIDE_VOX, _BLOCK_FLOOR)
+        blocks = match_blocks(self.fixed.equalised.values[:, :1], warped, constants.BLOCK_SIDE_VOX, _BLOCK_FLOOR)
         correlation, self._voxels, self._slope, self._curvature = (part[0].cpu().numpy() for part in blocks)
         self._match = np.maximum(correlation, 0) if same_contrast else abs(correlation)
 
@@ -63,21 +61,14 @@ class Comparison:
 
     @property
     def agreement(self) -> float:
-        """The mean square of the blocks' correlations."""
-        return self._mean_of_blocks(self._match**2)
+        """The mean square of the blocks' correlations. The middle counts most, as scans are framed on what matters."""
+        z, y, x = (1 - ((2 * np.arange(side) + 1) / side - 1) ** 2 for side in self._match.shape)
+        return _mean(self._match**2, self._voxels * z[:, None, None] * y[:, None] * x)
 
     @property
     def unmatched(self) -> float:
         """The share of the body in which the scans look unrelated."""
-        return 1 - self._mean_of_blocks(self._match >= _MATCHED)
-
-    @property
-    def information(self) -> float:
-        """Mutual information in nats, which sees whole tissues where correlation sees edges."""
-        own, warped = ((values[self.body] * (_BINS - 0.01)).astype(int) for values in (self._own, self._warped))
-        joint = np.bincount(own * _BINS + warped, minlength=_BINS**2).reshape(_BINS, _BINS) / max(len(own), 1)
-        by_chance = np.outer(joint.sum(1), joint.sum(0))
-        return float(np.sum(joint * np.log((joint + _TINY) / (by_chance + _TINY))))
+        return 1 - _mean(self._match >= _MATCHED, self._voxels)
 
     @property
     def pull_vox(self) -> float:
@@ -94,8 +85,7 @@ class Comparison:
     @property
     def distorted(self) -> float:
         """The share of the body whose volume changes implausibly."""
-        changes = abs(self.log_jacobian[self.body])
-        return np.count_nonzero(changes > math.log(IMPLAUSIBLE_RATIO)) / max(len(changes), 1)
+        return _mean(abs(self.log_jacobian) > math.log(IMPLAUSIBLE_RATIO), self.body)
 
     def worst_match(self) -> Place:
         blocks = np.indices(self.grid.shape) // constants.BLOCK_SIDE_VOX
@@ -107,5 +97,6 @@ class Comparison:
         index = np.unravel_index(nearby.argmax(), nearby.shape)
         return Place.within(self.transform.fixed, self.grid.points_at(np.array(index)))
 
-    def _mean_of_blocks(self, values: np.ndarray) -> float:
-        return float(np.sum(self._voxels * values) / (self._voxels.sum() + _TINY))
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.sum(weights * values) / (weights.sum() + _TINY))

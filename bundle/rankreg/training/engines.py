@@ -103,7 +103,9 @@ class RegisterInferer(Inferer):
 
     def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> Registration:
         device = next(network.parameters()).device
-        return register(inputs["fixed"]["image"], inputs["moving"]["image"], network, refine=self.refine, device=device)
+        fixed, moving = inputs["fixed"]["image"], inputs["moving"]["image"]
+        # A network that is still learning would fail the quality checks on every pair.
+        return register(fixed, moving, network, refine=self.refine, device=device, check=False)
 
 
 class PairEvaluator(Evaluator):

@@ -24,7 +24,7 @@ from rankreg.io.output import claimed_output, staged_output
 from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.preprocessing.scan import Scan
-from rankreg.quality.checks import doubts_about
+from rankreg.quality.checks import findings_about
 from rankreg.registration.groupwise import solve_group
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
@@ -61,7 +61,7 @@ class Group:
     @full_precision()
     def _doubts(self) -> list[str]:
         members = zip(self.members, self.scans[1:], self.solutions, strict=True)
-        return [f"{name}: {why}" for name, scan, found in members for why in doubts_about(self.scans[0], scan, found)]
+        return [f"{name}: {why}" for name, scan, found in members for why in findings_about(self.scans[0], scan, found)]
 
     @full_precision()
     def summary(self) -> dict[str, Any]:

@@ -48,12 +48,12 @@ def provenance(
     }
 
 
-def checked(find_doubts: Callable[[], list[str]]) -> list[str]:
+def checked(find_doubts: Callable[[], list[Any]], as_doubt: Callable[[str], Any] = str) -> list[Any]:
     """The doubts about a result. A fault in the checks is one of them, and never costs the result."""
     try:
         return find_doubts()
     except Exception as error:
-        return [_fault("the quality checks", error)]
+        return [as_doubt(_fault("the quality checks", error))]
 
 
 def write_result(

@@ -19,7 +19,7 @@ from rankreg.io.paths import FilePath
 from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
-from rankreg.quality.checks import doubts_about
+from rankreg.quality.checks import findings_about
 from rankreg.quality.findings import Finding
 from rankreg.registration.alignment import Alignment
 from rankreg.registration.decomposition import halves, with_linear_part
@@ -111,7 +111,7 @@ class Registration:
     @full_precision()
     def findings(self) -> list[Finding]:
         """The quality checks that failed, each with its place and what to try."""
-        return [Finding("mismatch", text) for text in checked(lambda: doubts_about(*self.scans, self.solution))]
+        return checked(lambda: findings_about(*self.scans, self.solution), lambda why: Finding("fault", why))
 
     @property
     def doubts(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Registration of one image to another."""
 
 import dataclasses
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -50,6 +51,7 @@ def register(
     coordinates: str | None = None,
     regulariser: Callable[[Tensor], Tensor] | None = None,
     device: str | torch.device | None = None,
+    check: bool = True,
 ) -> Registration:
     """Find the map from points of `fixed` to points of `moving`.
 
@@ -70,6 +72,8 @@ def register(
         coordinates: "RAS" or "LPS", for landmark tables with x, y and z columns.
         regulariser: your own torch function `penalty(displacement)` of a (1, 3, z, y, x) field in millimetres.
         device: "cpu" (the default) or "cuda".
+        check: run the quality checks now, and log a warning for each that fails. If false, they wait until
+            `doubts` or `findings` is read, or the result is saved.
 
     Raises:
         InputError: for a file or an option that cannot be used.
@@ -125,7 +129,11 @@ def register(
     inputs = {name: paths_of(_listed(source)) for name, source in sources.items() if source is not None}
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
-    return Registration(found, fixed_images[0], moving_images[0], scans, solution, inputs, notes, seconds)
+    result = Registration(found, fixed_images[0], moving_images[0], scans, solution, inputs, notes, seconds)
+    if check:
+        for doubt in result.doubts:
+            logging.getLogger("rankreg").warning(f"{result.moving.name}: probably failed: {doubt}")
+    return result
 
 
 def register_to_folder(
@@ -148,7 +156,7 @@ def register_to_folder(
     check_forms(also, _listed(fixed)[0], _listed(moving)[0])
     with claimed_output(out, OUTPUTS, overwrite, inputs):
         labels = None if moving_labels is None else LabelMap.read(moving_labels)
-        result = register(fixed, moving, **options)
+        result = register(fixed, moving, check=False, **options)
         if labels is not None:
             result = dataclasses.replace(result, inputs={**result.inputs, "moving_labels": paths_of([moving_labels])})
         result.save(out, labels, halfway=halfway, also=also, overwrite=overwrite)

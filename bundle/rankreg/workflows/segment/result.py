@@ -17,7 +17,7 @@ from rankreg.io.output import staged_output
 from rankreg.io.paths import FilePath
 from rankreg.io.tables import write_table
 from rankreg.preprocessing.scan import Scan
-from rankreg.quality.checks import doubts_about
+from rankreg.quality.checks import findings_about
 from rankreg.report.page import page, table
 from rankreg.report.segmentation import LEGEND, segmentation_pictures, volumes_table
 from rankreg.workflows.record import checked, provenance, write_result
@@ -102,7 +102,7 @@ class Segmentation:
     def _doubts(self) -> list[str]:
         if not any(row["voxels"] for row in self.volumes):
             return ["no voxel got a label; the atlases' structures miss the target, or are too small for them to agree"]
-        each = [(vote.name, doubts_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:ASKED]]
+        each = [(vote.name, findings_about(self.scan, vote.scan, vote.solution)) for _, vote in self._ranked[:ASKED]]
         failed = [f"with atlas {name}, {why[0]}" for name, why in each if why]
         return failed[:1] if 2 * len(failed) > len(each) else []
 
