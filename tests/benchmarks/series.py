@@ -4,7 +4,7 @@ python -m tests.benchmarks.series niimath SERIES NIIMATH    # time, beside `niim
 python -m tests.benchmarks.series enhancement SERIES        # the volume of an enhancing region
 python -m tests.benchmarks.series recovery [FIRST_SEED]     # error and T1 on generated inversion-recovery series
 python -m tests.benchmarks.series hearts DIASTOLE SYSTOLE   # Dice and Jacobian, with and without a kept volume
-python -m tests.benchmarks.series scaling SERIES FRAMES [TRANSFORM]   # time and memory of the command
+python -m tests.benchmarks.series scaling SERIES FRAMES [OPTION...]   # time and memory of the command
 """
 
 import resource
@@ -111,7 +111,7 @@ def hearts(diastole, systole):
         )
 
 
-def scaling(series, frames, transform="rigid"):
+def scaling(series, frames, *options):
     """The series is repeated to that many frames, and stored as float32."""
     image = nibabel.load(series)
     values = image.get_fdata(dtype=np.float32).T
@@ -119,11 +119,12 @@ def scaling(series, frames, transform="rigid"):
         path = Path(folder, "series.nii")
         nibabel.save(nibabel.Nifti1Image(values[np.arange(int(frames)) % len(values)].T, image.affine), path)
         began = time.perf_counter()
-        command = ["motion", path, "--transform", transform, "--out", f"{folder}/out"]
+        command = ["motion", path, *options, "--out", f"{folder}/out"]
         subprocess.run([sys.executable, "-m", "rankreg", *command], check=True)
-        seconds, peak_gb = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+        seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
         print(
-            f"{frames} frames, {path.stat().st_size / 2**30:.2f} GB: {seconds:.1f} s in all, at most {peak_gb:.2f} GB"
+            f"{frames} frames, {path.stat().st_size / 2**30:.3f} GB: {seconds:.1f} s in all, "
+            f"{used.ru_utime + used.ru_stime:.1f} s of the processor, at most {used.ru_maxrss / 2**20:.2f} GB"
         )
 
 

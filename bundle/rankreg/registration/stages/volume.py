@@ -41,12 +41,8 @@ class VolumeKeeping(Stage):
     on_voxels: bool = False  # the fields first get a node at each voxel of the frames, where they will be saved
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        if self.on_voxels:
-            grid = group.fixed.grid
-            group = group.with_transforms(
-                dataclasses.replace(each, field=each.field_on(grid), field_grid=grid) for each in group.transforms
-            )
-        drawn, nodes = group.transforms[self.frame], group.transform.field_grid
+        drawn = group.transforms[self.frame]
+        nodes = group.fixed.grid if self.on_voxels else group.transform.field_grid
         fine = nodes.resized(np.maximum(nodes.shape, group.fixed.grid.shape))
         shares = drawn.resample(self.tissue.values[None, None].to(drawn.field), self.tissue.grid, fine)
         inside = filters.resize(fine.shape, nodes.shape)(shares.prod(1, keepdim=True)) > _LEAST_SHARE
@@ -54,6 +50,8 @@ class VolumeKeeping(Stage):
         return group.with_transforms(self._kept(each, flows) for each in group.transforms)
 
     def _kept(self, transform: Transform, flows: "_Flows") -> Transform:
+        if self.on_voxels:
+            transform = dataclasses.replace(transform, field=transform.field_on(flows.nodes), field_grid=flows.nodes)
         for _ in range(self.iterations):
             growth = jacobian_determinant(transform).clamp_min(_LEAST_JACOBIAN).log()
             excess = functional.softshrink(growth, _SLACK).clamp_(-_LONGEST_STEP, _LONGEST_STEP)
@@ -65,7 +63,7 @@ class _Flows:
     """Smooth flows on a field's nodes, which a pressure within the tissue drives."""
 
     def __init__(self, nodes: Grid, inside: Tensor) -> None:
-        self.inside = inside
+        self.nodes, self.inside = nodes, inside
         finest_mm = nodes.spacing_mm[nodes.spans].min()
         self.ease = (finest_mm / nodes.spacing_mm) ** 2  # a flow's size counts in millimetres
         self.smooth = filters.gaussian(nodes.shape, filters.rounded(_FLOW_SIGMA_NODES * finest_mm / nodes.spacing_mm))
