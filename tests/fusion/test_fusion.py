@@ -5,10 +5,11 @@ import pytest
 import torch
 from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
+from rankreg.fusion.strays import strays_among
 from rankreg.fusion.warped_atlases import Atlas
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
-from rankreg.geometry.transform import Transform
+from rankreg.geometry.transform import Transform, translation
 from rankreg.ops.dispatch import torch_forms
 from rankreg.preprocessing.scan import Scan
 from scipy import ndimage, spatial
@@ -54,6 +55,20 @@ def test_confidence_falls_with_the_true_dice():
     confidence = [each.agreement.confidence()[1:].mean() for each in results]
     assert np.diff(dice).max() < -0.1
     assert np.diff(confidence).max() < -0.1
+
+
+def test_strays_are_told_from_atlases_that_hold_fewer_labels_or_cover_less():
+    scan, blob = scan_of(TRUTH, np.random.default_rng(0)), np.zeros(GRID.shape, np.int16)
+    blob[6:18, 8:20, 8:14], blob[6:18, 8:20, 14:20] = 1, 2
+
+    def atlas(shift=(0, 0, 0), labels=blob):
+        grid = Grid(labels.shape, GRID.affine)
+        placed = Transform.linear(GRID, GRID, translation(shift))
+        return lambda: Atlas(scan, LabelMap.from_array(labels, grid), placed)
+
+    good = [atlas(), atlas((0, 1, 0)), atlas((0, 0, 1)), atlas(labels=blob % 2), atlas(labels=blob[:10])]
+    astray = [atlas((0, 9, 0)), atlas((0, -8, 3)), atlas((0, 0, -8))]
+    assert strays_among(scan, good + astray, np.arange(3)) == [5, 6, 7]
 
 
 def test_the_torch_forms_give_the_same_labels():

@@ -45,7 +45,7 @@ class WarpedAtlases:
     """
 
     target: Tensor  # (1, 1, z, y, x)
-    images: Tensor  # (atlas, 1, z, y, x)
+    images: Tensor  # (atlas, 1, z, y, x), in half precision
     labels: Tensor  # (voxel, atlas, 2): the two classes that have most of the voxel
     shares: Tensor  # (voxel, atlas, 2): how much each has. Both are zero where the atlas does not reach
     classes: int
@@ -61,7 +61,7 @@ class WarpedAtlases:
         grid = scan.grid.cropped(tuple(slice(part.start - margin, part.stop + margin) for part, margin in sides))
         inner = tuple(slice(margin, margin + part.stop - part.start) for part, margin in sides)
         target = Transform.linear(grid, scan.grid).resample(scan.values, scan.grid, grid, nearest=True)[:, :1]
-        images = target.new_empty(len(atlases), 1, *grid.shape)
+        images = target.new_empty(len(atlases), 1, *grid.shape, dtype=torch.float16)
         labels = target.new_empty(grid.voxels, len(atlases), 2, dtype=torch.int16)
         shares = torch.empty_like(labels, dtype=torch.uint8)
         for index, read in enumerate(atlases):
@@ -112,7 +112,7 @@ class WarpedAtlases:
         """A warped atlas; or for None the target, blurred as much as warping has blurred the atlases."""
         if atlas is None:
             return self.smooth(self.target, _INTERPOLATION_SIGMA_VOX)
-        return self.images[atlas : atlas + 1]
+        return self.images[atlas : atlas + 1].float()
 
     def in_chunks(self, function: Callable[[Tensor, Tensor], Tensor], candidates: Tensor) -> Tensor:
         """A function of voxels and their candidates, for all the disputed voxels."""

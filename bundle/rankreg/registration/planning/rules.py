@@ -14,6 +14,7 @@ from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.initialization import Initialization, Selection
 from rankreg.registration.stages.linear import Kind, Linear, LinearDescent
+from rankreg.registration.stages.residual import LearnedAlignment
 from rankreg.registration.stages.stage import Stage
 
 Metrics = Mapping[str, float] | None  # a user's, in place of each level's own
@@ -104,6 +105,19 @@ class Rules:
             return [*early[: self.trial_levels], *later, constants.FINE]
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
         return [*stiffened, constants.FINE]
+
+    def on_classes(self) -> list[Stage]:
+        """After the solver, on a network's class probabilities. Far from the structures, the field stays as it is."""
+        levels = self.free(same_contrast=True)[1:]
+        return [LearnedAlignment(**dataclasses.asdict(level) | constants.ON_CLASSES, on="classes") for level in levels]
+
+    def on_denoised(self, same_contrast: bool) -> list[Stage]:
+        """After the solver, on the scans as a network has denoised them. They are only partly known, so it is stiff."""
+        levels = [dataclasses.asdict(level) for level in self.free(same_contrast)[-2:]]
+        stiffer = [
+            level | {"field_sigma_vox": constants.DENOISED_STIFFNESS * level["field_sigma_vox"]} for level in levels
+        ]
+        return [LearnedAlignment(**level, on="denoised") for level in stiffer]
 
     def finer_detail(self) -> list[Deformable]:
         """A few steps on the scans' own voxels, where the usual budget stops short of them."""
@@ -216,7 +230,7 @@ class Rules:
 
 
 def refinement(levels: Sequence[Deformable], labelled: bool) -> list[Deformable]:
-    """What follows a network. One that learnt from labels knows better than the intensities, and is only touched up."""
+    """What follows a cascade. One that learnt from labels knows better than the intensities, and is only touched up."""
     if labelled:
         return [dataclasses.replace(levels[-1], anchored=True, **constants.TOUCH_UP)]
     return [dataclasses.replace(level, anchored=True) for level in levels[-2:]]

@@ -25,7 +25,7 @@ from rankreg.io.output import check_output, clear_partial, held, staged_output
 from rankreg.io.paths import FilePath, path_of
 from rankreg.io.tables import write_table
 from rankreg.networks.checkpoint import model_file
-from rankreg.report.page import link, page, table
+from rankreg.report.cohort import Case, cohort_page
 from rankreg.workflows.cohort.bids import derivative_names, read_bids, write_derivatives
 from rankreg.workflows.cohort.case import finished, run_case
 from rankreg.workflows.cohort.case_list import ListedCase, read_cases
@@ -39,7 +39,6 @@ from rankreg.workflows.segment.run import segment
 _MARKER = "cohort.json"
 _SUMMARIES = ("index.html", "summary.csv", _MARKER)
 _FUNCTIONS: dict[str, Any] = {"register": register, "segment": segment, "motion": correct_motion}
-_STATUSES = ("failed", "doubtful", "ok")  # worst first
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _log = logging.getLogger("rankreg")
 
@@ -62,7 +61,7 @@ def run_cohort(
     Args:
         atlases: the atlas folder, for a list of targets.
         fixed, moving, target: which scans of a BIDS folder are meant, such as "T1w". `fixed` may be a template's path.
-        workers: local processes; by default one for each core.
+        workers: local processes; by default one for each GPU or, with none, for each core.
         scheduler: the address of a Dask scheduler, whose workers see the same files, in place of local processes.
         overwrite: do again the cases whose inputs or options have changed, or that another version did.
         options: those of `register`, `segment` or `correct_motion`, for every case.
@@ -75,13 +74,11 @@ def run_cohort(
         listed = read_cases(cases, atlases)
     folder, plan = path_of(out).absolute(), options.get("plan")
     options = _checked(listed[0].task, options)
-    if scheduler is None:
-        choose_device(options.get("device", "cpu"))
-    elif workers is not None:
+    if scheduler is not None and workers is not None:
         raise InputError("a scheduler brings its own workers, so --workers would have no effect")
     if atlases is not None:
         list_atlases(atlases)
-    workers = count_of("workers", workers, torch.get_num_threads())
+    workers, gpus = (0, 0) if scheduler else _local_workers(workers, options.get("device"))
     names = [*derivative_names(listed), *_SUMMARIES]
     inputs = [cases, plan, *(path for case in listed for path in case.files.values())]
     with held(folder), contextlib.ExitStack() as stack:
@@ -91,18 +88,27 @@ def run_cohort(
         rows = _finished_rows(listed, folder, options, overwrite)
         waiting = [case for case in listed if case.id not in rows]
         work = functools.partial(run_case, cases_folder=folder / "cases", options=options)
-        with contextlib.closing(run_jobs(work, waiting, workers, scheduler)) as finishing:  # type: ignore[type-var]
+        with contextlib.closing(run_jobs(work, waiting, workers, scheduler, gpus)) as finishing:
             for case, future in tqdm(finishing, "cases", len(listed), initial=len(rows), unit="case", disable=None):
                 rows[case.id] = _outcome(case, future, folder)
         summary = _with_own_columns(listed, rows)
         with staged_output(folder, names, overwrite=True) as scratch:
-            write_text(scratch / "index.html", _index(listed, summary))
+            write_text(scratch / "index.html", _index(listed, summary, folder))
             write_table(scratch / "summary.csv", summary)
             shutil.copyfile(folder / _MARKER, scratch / _MARKER)
             if listed[0].derivatives:
                 done = [case for case in listed if rows[case.id]["status"] != "failed"]
                 write_derivatives(scratch, done, folder / "cases", cases)
     return summary
+
+
+def _local_workers(workers: int | None, device: str | None) -> tuple[int, int]:
+    """How many processes there are, and how many GPUs they are dealt out over."""
+    gpus = torch.cuda.device_count() if str(device or "cuda") == "cuda" and torch.cuda.is_available() else 0
+    if gpus:
+        return count_of("workers", workers, gpus), gpus
+    on_cpu = choose_device(device).type == "cpu"
+    return count_of("workers", workers, torch.get_num_threads() if on_cpu else 1), 0
 
 
 def _prepare(folder: Path) -> None:
@@ -189,24 +195,6 @@ def _outcome(case: ListedCase, future: "Future[dict[str, Any]]", folder: Path) -
     return {"status": "failed", "message": message}
 
 
-def _index(cases: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]]) -> str:
-    def rank(row: Mapping[str, Any]) -> tuple[int, float]:
-        return _STATUSES.index(row["status"]), row.get("correlation") or row.get("correlation_after") or row.get(
-            "confidence", 0
-        )
-
-    columns = [column for column in dict.fromkeys(key for row in summary for key in row) if column != "id"]
-    lines = [
-        [
-            case.id if row["status"] == "failed" else link(case.id, f"cases/{case.folder_name}/report.html"),
-            *map(row.get, columns),
-        ]
-        for case, row in sorted(zip(cases, summary, strict=True), key=lambda pair: rank(pair[1]))
-    ]
-    facts = {status.capitalize(): sum(row["status"] == status for row in summary) for status in _STATUSES}
-    legend = (
-        "Failed cases have no new results. Doubtful ones probably went wrong. The rest are in order of fit. "
-        "Overlap is the share of the fixed image that the moving one covers, and is not Dice."
-    )
-    titles = [column.replace("_", " ") for column in ("id", *columns)]
-    return page("Cohort report", facts, {"Cases, worst first": table(titles, lines)}, legend)
+def _index(listed: Sequence[ListedCase], summary: Sequence[Mapping[str, Any]], folder: Path) -> str:
+    pairs = zip(listed, summary, strict=True)
+    return cohort_page([Case(row, folder / "cases" / case.folder_name, case.files.get("fixed")) for case, row in pairs])

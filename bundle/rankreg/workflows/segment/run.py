@@ -16,6 +16,7 @@ from rankreg.errors import InputError, count_of, unknown
 from rankreg.fusion.consensus import batch_size, worth_refining
 from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
+from rankreg.fusion.strays import strays_among
 from rankreg.fusion.warped_atlases import AtlasReader
 from rankreg.geometry.image import Image
 from rankreg.io.output import claimed_output
@@ -25,7 +26,7 @@ from rankreg.preprocessing.scan import Scan
 from rankreg.registration.planning.trials import Choices
 from rankreg.workflows.evaluate.result import OUTPUTS as SCORES
 from rankreg.workflows.evaluate.result import Evaluation
-from rankreg.workflows.inputs import Model, notes_on, solver_for
+from rankreg.workflows.inputs import Model, notes_on, notes_on_model, solver_for
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.segment.atlases import Labelling, choose_atlases, list_atlases, names_from
 from rankreg.workflows.segment.result import ASKED, OUTPUTS, Segmentation, check_extras
@@ -97,18 +98,22 @@ def segment(
         for vote in register_atlases(scan, chosen[first : first + size], solver):
             notes += vote.notes
             votes.append(vote.put_away() if is_large else vote)
+    notes += notes_on_model([vote.solution for vote in votes])
     # Rules that compare intensities would be misled by atlases of another contrast.
     alike = 2 * sum(vote.stored.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
     placed: list[AtlasReader] = [vote.atlas for vote in votes]
-    if refine and worth_refining(scan, labelled_mm):
-        placed = refined(scan, votes, ids, alike, solver.choices.preset)
+    together = refine and worth_refining(scan, labelled_mm)
+    if together:
+        strays = [votes[index] for index in strays_among(scan, placed, ids)]
+        notes += [f"{vote.name}: is left out, as its labels land far from the other atlases'" for vote in strays]
+        placed = refined(scan, [vote for vote in votes if vote not in strays], ids, alike, solver.choices.preset)
     posterior = fuse(scan, placed, ids, RULES[fusion])
     best = sorted(votes, key=lambda vote: -vote.fit)[:ASKED]
     votes = [vote.kept() if vote in best else vote for vote in votes]
     inputs |= model_input(model)
     seconds = time.perf_counter() - began
-    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds)
+    result = Segmentation(image, scan, votes, posterior, ids, names, fusion, inputs, tuple(notes), seconds, together)
     if not (outvoted := ", ".join(map(str, result.outvoted))):
         return result
     note = f"{image.name}: the atlases do not agree on a place for label {outvoted}; its volume of 0 is no measurement"
