@@ -46,7 +46,8 @@ MOST_DISTORTION = {True: 0.05, False: 0.3}  # for one patient and for two. Good 
 LEAST_INFORMATION = 0.1  # nats; one good training run in 360 has less
 MIRROR_LEAD = 1.22  # one in 360 has more
 _HALF_TURN_DEGREES = 135  # and more. It can stand in for a mirror, in anatomy that is nearly symmetrical
-_INFORMATION_SIDE = 28  # voxels across the smaller scan
+_CLEAR_LEAD = 1.5  # in agreement
+_INFORMATION_SIDE, _DETAIL_SIDE = 28, 64  # voxels across the smaller scan
 _MOST_PULL = 0.1  # two contrasts pull a little even when aligned, so this sign must not outvote the others
 _NAMED_SHARE = 0.5  # of the strongest sign's weight; weaker ones are not named
 _MIRROR_TEXT = "one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"
@@ -128,7 +129,18 @@ class Inspection:
             return True
         if not self.is_suspicious:
             return False
-        return self.is_unrelated or weighed(self.signs, FAILURE_WEIGHTS).sum() > FAILED
+        if self.is_unrelated:
+            return True
+        return weighed(self.signs, FAILURE_WEIGHTS).sum() > FAILED and not self._beats_the_reverse()
+
+    def _beats_the_reverse(self) -> bool:
+        """Then it is the coarse second opinion that failed. Fields cannot be compared so: a finer one fits better."""
+        if self.plan.transform == "deformable":
+            return False
+        spacing_mm = size_mm(self.pair.fixed.grid, self.pair.moving.grid) / _DETAIL_SIDE
+        other = self.pair.with_transforms([self.second_opinions.reverse.inverse()])
+        own, others = (measurements.Agreement(each, spacing_mm).mean + CHANCE_AGREEMENT for each in (self.pair, other))
+        return own > _CLEAR_LEAD * others
 
     def _strongest(self) -> list[Check]:
         """The checks that speak most against the result, the strongest first."""

@@ -1,9 +1,11 @@
 """Further registrations of a pair, on coarse voxels. Each costs as much as a small pair does, so they are rare."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
+from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.comparison import CHANCE_AGREEMENT, Comparison, size_mm
 from rankreg.registration.pairwise import Solver
@@ -23,15 +25,20 @@ class SecondOpinions:
         self.fixed, self.moving = _coarse(fixed, spacing_mm), _coarse(moving, spacing_mm)
         self.solver = Solver(choices=choices)
 
+    @functools.cached_property
+    def reverse(self) -> Transform:
+        """From the moving scan to the fixed one."""
+        [solution] = self.solver(self.moving, [self.fixed])
+        return solution.transform
+
     def round_trip(self, result: Comparison) -> tuple[np.ndarray, float]:
         """How far the body's points end from where they began, by the result there and a new registration back.
 
         That is a map in millimetres on the comparison's grid, and its mean about the middle of the body.
         """
-        [reverse] = self.solver(self.moving, [self.fixed])
         points = result.grid.points_at(np.argwhere(result.body))
         errors_mm = np.zeros(result.grid.shape)
-        errors_mm[result.body] = np.linalg.norm(reverse.transform(result.transform(points)) - points, axis=1)
+        errors_mm[result.body] = np.linalg.norm(self.reverse(result.transform(points)) - points, axis=1)
         off_centre = np.linalg.norm(points - points.mean(0), axis=1) / (_MIDDLE_SIGMA * self.size_mm)
         return errors_mm, float(np.average(errors_mm[result.body], weights=np.exp(-(off_centre**2) / 2) + _TINY))
 
