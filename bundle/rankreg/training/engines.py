@@ -94,7 +94,8 @@ class RegisterInferer(Inferer):
 
     def __call__(self, inputs: Any, network: Any, *args: Any, **kwargs: Any) -> Registration:
         images, refine = (inputs["fixed"]["image"], inputs["moving"]["image"]), self.refine or network is None
-        return register(*images, network, refine=refine, device=kwargs["device"])
+        # A network that is still learning would fail the quality checks on most pairs.
+        return register(*images, network, refine=refine, device=kwargs["device"], check=False)
 
 
 class PairEvaluator(Evaluator):
