@@ -98,7 +98,7 @@ def segment(
         for vote in register_atlases(scan, chosen[first : first + size], solver):
             notes += vote.notes
             votes.append(vote.put_away() if is_large else vote)
-    notes += notes_on_model([vote.solution for vote in votes])
+    notes += notes_on_model([vote.stored for vote in votes])
     # Rules that compare intensities would be misled by atlases of another contrast.
     alike = 2 * sum(vote.stored.same_contrast for vote in votes) > len(votes)
     fusion = fusion or ("learned" if alike else "vote")
