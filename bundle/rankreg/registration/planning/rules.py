@@ -73,11 +73,9 @@ class Rules:
         last = self._finest(constants.ELASTIC_VOXELS * self.preset.effort)
         *coarse, _ = _spacings(max(self._linear_spacings[1], last), last, fewest=2)
         first = constants.ELASTIC_COARSE | {"same_contrast": same_contrast}
-        final = constants.ELASTIC_LAST | {"same_contrast": same_contrast}
+        final = constants.ELASTIC_LAST | constants.ELASTIC_DETAIL[same_contrast] | {"same_contrast": same_contrast}
         if nearly_rigid:  # nothing has far to go, so large shifts are outliers from the start
             first["outlier_shifts"] = final["outlier_shifts"]
-        if same_contrast:
-            final["shortest_wave_vox"] = constants.FINEST_WAVE_VOX
         return [*(Elastic(spacing, **first) for spacing in coarse), Elastic(last, **final)]
 
     def focal(self) -> tuple[Stage, list[Deformable]]:
