@@ -78,7 +78,7 @@ class SeriesRules:
             stages.append(Centring(rigid=True))
         if choices.tissue is not None:
             # A thin wall's Jacobian differs from grid to grid, so the last word is had on the one that is saved.
-            stages.append(VolumeKeeping(choices.tissue, choices.drawn_on, on_voxels=self.measured.motion == "free"))
+            stages.append(VolumeKeeping(choices.tissue, choices.drawn_on, on_voxels=True))
         return [*stages, Unfolding()]
 
     def _levels(self) -> list[Stage]:
