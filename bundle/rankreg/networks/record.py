@@ -12,7 +12,7 @@ from rankreg.preprocessing.scan import Scan
 
 _THUMBNAIL = 6  # voxels along each axis: the layout, and nothing that would show a person
 _SIZE_MARGIN = 1.3  # a scan may be larger or smaller than all training scans by this factor
-_NOISE_MARGIN, _BRIGHTNESS_MARGIN, _LIKENESS_MARGIN = 0.04, 0.1, 0.2
+_MARGINS = {"noise": 0.04, "brightness": 0.1, "blank parts": 0.3, "layout": 0.2}
 _SIDES = ("length", "height", "width")
 
 Range = tuple[float, float]
@@ -31,8 +31,7 @@ class Anatomy:
         layout = _standardised(np.mean(thumbnails, 0)).round(4).tolist()
         for each, thumbnail in zip(traits, thumbnails, strict=True):
             each["layout"] = float(thumbnail @ layout)
-        margins = dict.fromkeys(_SIDES, math.log(_SIZE_MARGIN))
-        margins |= {"noise": _NOISE_MARGIN, "brightness": _BRIGHTNESS_MARGIN, "layout": _LIKENESS_MARGIN}
+        margins = dict.fromkeys(_SIDES, math.log(_SIZE_MARGIN)) | _MARGINS
         ranges = {}
         for name in traits[0]:
             values = [each[name] for each in traits]
@@ -84,7 +83,8 @@ def _traits(scan: Scan) -> dict[str, float]:
     grid = scan.source.reoriented()
     sizes = zip(_SIDES, grid.extent_mm.tolist(), grid.spans, strict=True)
     traits = {name: math.log(mm) for name, mm, spans in sizes if spans}
-    return traits | {"noise": scan.noise, "brightness": float(scan.values[:, :1].mean())}
+    blank = 0.0 if scan.blank is None else float(scan.blank.mean())  # as of a stripped skull
+    return traits | {"noise": scan.noise, "brightness": float(scan.values[:, :1].mean()), "blank parts": blank}
 
 
 def _thumbnail(scan: Scan) -> np.ndarray:
