@@ -11,7 +11,7 @@ from rankreg.networks.checkpoint import load_network
 from support import ROOT, SHARED, array, make_folder, needs_shared, run_bundle
 
 
-@pytest.fixture(scope="module", params=["rician", "cascade"])
+@pytest.fixture(scope="module", params=["rician", "mvmm", "cascade"])
 def folder(tmp_path_factory, request):
     """Holds data/, run/ and its export, exported/."""
     folder = tmp_path_factory.mktemp("export")

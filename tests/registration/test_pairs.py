@@ -67,13 +67,15 @@ def test_a_slab_near_its_place_is_not_lost(error, transform):
     assert error(result, moved.GetInverse(), BRAIN * ball((0, 0, 12), 45)) < 0.25
 
 
-def test_a_cone_beam_with_its_own_origin_and_edge_is_found(error):
+@pytest.mark.parametrize(("radius_mm", "origin_mm"), [(55, (300, -200, 500)), (55, (0, 0, 0)), (70, (0, 0, 0))])
+def test_a_cone_beam_with_its_own_origin_and_edge_is_found(error, radius_mm, origin_mm):
     moved = motion(4, 6)
     x, y = np.meshgrid(*((np.arange(side) - (side - 1) / 2) * VOXEL for side in GRID.GetSize()[:2]))
-    cone = with_values(GRID, np.where(np.hypot(x, y - 20) < 55, array(scanned(head("CT"), moved, noise=3)), -1000))
-    cone.SetOrigin(np.add(GRID.GetOrigin(), (300, -200, 500)).tolist())
+    whole = array(scanned(head("CT"), moved, noise=3))
+    cone = with_values(GRID, np.where(np.hypot(x, y - 20) < radius_mm, whole, -1000))
+    cone.SetOrigin(np.add(GRID.GetOrigin(), origin_mm).tolist())
     result = rankreg.register(scanned(head("CT"), seed=1, noise=3), cone)
-    truth = sitk.CompositeTransform([sitk.TranslationTransform(3, (300, -200, 500)), moved.GetInverse()])
+    truth = sitk.CompositeTransform([sitk.TranslationTransform(3, origin_mm), moved.GetInverse()])
     assert error(result, truth, BRAIN * ball((0, 20, 0), 50)) < 0.15
 
 

@@ -59,14 +59,9 @@ def _configs(network: BaseNet, record: dict[str, Any]) -> dict[str, Any]:
     inference, overlay, metadata = (
         json.loads((packaged_configs() / f"{name}.json").read_bytes()) for name in ("inference", "exported", "metadata")
     )
-    names = ["train", "cascade"] if isinstance(network, RegistrationNet) else ["train"]
-    train = ConfigParser.load_config_files([packaged_configs() / f"{name}.json" for name in names])
     settings = json.loads(network.settings_text)
     del settings["format"]
     definition = {"network_def": {"_target_": f"rankreg.networks.{type(network).__name__}", **settings}}
-    train["cohort"] |= {"shape": settings["shape"], "spacing_mm": settings["spacing_mm"]}
-    train["network_def"] |= {name: settings[name] for name in ("width", "scales") if name in settings}
-    train |= {"slices": "slices" in network.traits, "members": record["settings"].get("members", 2)}
     del inference["finished_run"]
     inference["handlers"].append("@loader")
     for part in metadata["network_data_format"].values():
@@ -77,7 +72,22 @@ def _configs(network: BaseNet, record: dict[str, Any]) -> dict[str, Any]:
         "changelog": {metadata["version"]: _EXPORTED},
         "eval_metrics": {f"validation_{record['metric']}": round(record["after"], 4)},
     }
+    train = _training_config(network, settings, record["settings"])
     return {"train": train, "inference": inference | overlay | definition, "metadata": metadata}
+
+
+def _training_config(network: BaseNet, settings: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """It trains a network of the same kind. With no data it builds this very one, as `monai.bundle.load` needs."""
+    overlays = {"train": True, "cascade": isinstance(network, RegistrationNet), "mvmm": "labelled" in network.traits}
+    train = ConfigParser.load_config_files([packaged_configs() / f"{name}.json" for name in overlays if overlays[name]])
+    train |= {name: run[name] for name in ("members", "noise", "noise_sigma") if name in run}
+    train["slices"] = "slices" in network.traits
+    train["cohort"] |= {"shape": settings["shape"], "spacing_mm": settings["spacing_mm"]}
+    definition = train["network_def"]
+    definition |= {name: settings[name] for name in ("width", "scales") if name in settings}
+    for name in settings.keys() & {"classes", "merged", "across_contrasts"}:
+        definition[name] = f"$({definition[name].removeprefix('$')}) if @dataset_dir else {settings[name]}"
+    return train
 
 
 def _model_card(network: BaseNet, record: dict[str, Any]) -> str:

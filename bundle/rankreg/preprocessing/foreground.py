@@ -8,7 +8,7 @@ from rankreg.geometry.intensity import spread_sample
 from rankreg.ops import filters
 
 _LEAST_BLANK = 0.03  # of the voxels
-_ABRUPT, _ABRUPT_SHARE = 0.4, 0.25  # of the tissue's usual contrast with the blank; and of the blank's edge
+_ABRUPT, _ABRUPT_SHARE = 0.4, 0.1  # of the tissue's usual contrast with the blank; and of the blank's edge
 _DIMMEST_TISSUE = 0.15  # of the range; where most voxels that are not blank are dimmer, they are the air's noise
 
 

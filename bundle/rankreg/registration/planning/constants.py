@@ -92,7 +92,10 @@ ELASTIC_TRIAL: Settings = {"iterations": 3, "stiffness": 0.3, "floor": 1e-4}
 ELASTIC_COARSE: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 2, "floor": 1e-4}
 ELASTIC_LAST: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 1, "cubic": True}
 # By whether the scans share a contrast. Only then are they precise enough for waves of two blocks, and faint texture.
-ELASTIC_DETAIL = {True: {"shortest_wave_vox": 8, "floor": 1e-5}, False: {"shortest_wave_vox": 11, "floor": 1e-4}}
+ELASTIC_DETAIL: dict[bool, Settings] = {
+    True: {"shortest_wave_vox": 8, "floor": 1e-5},
+    False: {"shortest_wave_vox": 11, "floor": 1e-4},
+}
 STIFFNESSES = (1e6, 1e4, 1e3, 1e2, 10, 1)  # tried in turn, in units of the mean curvature, at the shortest wave
 WAVE_MARGIN = 0.15  # of the extent, on each side
 SOLVER_STEPS = 15  # of conjugate gradients; each solve starts from the last

@@ -72,8 +72,9 @@ class Rules:
     def smooth(self, same_contrast: bool, nearly_rigid: bool = False) -> list[Elastic]:
         last = self._finest(constants.ELASTIC_VOXELS * self.preset.effort)
         *coarse, _ = _spacings(max(self._linear_spacings[1], last), last, fewest=2)
-        first = constants.ELASTIC_COARSE | {"same_contrast": same_contrast}
-        final = constants.ELASTIC_LAST | constants.ELASTIC_DETAIL[same_contrast] | {"same_contrast": same_contrast}
+        shared: constants.Settings = {"same_contrast": same_contrast}
+        first = constants.ELASTIC_COARSE | shared
+        final = constants.ELASTIC_LAST | constants.ELASTIC_DETAIL[same_contrast] | shared
         if nearly_rigid:  # nothing has far to go, so large shifts are outliers from the start
             first["outlier_shifts"] = final["outlier_shifts"]
         return [*(Elastic(spacing, **first) for spacing in coarse), Elastic(last, **final)]

@@ -15,6 +15,9 @@ from rankreg.registration.planning import constants
 from rankreg.registration.stages.stage import Stage
 
 _WHOLLY = 0.97  # of a blurred voxel must lie in both scans
+_ALIKE = (
+    0.5  # where one scan is dimmer than this share of the other, it lacks the tissue, which tells nothing of shading
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +57,9 @@ def _with_weight(scan: Scan) -> Tensor:
 def _shells_and_blobs(first: Tensor, second: Tensor, counts: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Where two scans differ. A shell is a thin layer at an edge of both; a blob, such as a lesion, is any other."""
     widen = filters.gaussian(tuple(first.shape[2:]), (constants.FOCAL_SHADING_VOX,) * 3)
-    gain = (widen(first * counts) + 0.01) / (widen(second * counts) + 0.01)
-    difference = ((first - gain * second) * counts)[0, 0].cpu().numpy()
+    in_both = counts * (torch.minimum(first, second) > _ALIKE * torch.maximum(first, second))
+    gain = (widen(first * in_both) + 0.01) / (widen(second * in_both) + 0.01)
+    difference = _beyond_blur((first - gain * second) * counts, first + second, counts)[0, 0].cpu().numpy()
     shells, blobs = np.zeros((2, *difference.shape), bool)
     for differs in (difference > constants.FOCAL_DIFFERENCE, difference < -constants.FOCAL_DIFFERENCE):
         if np.count_nonzero(differs) < constants.LEAST_SHELL_VOXELS:
@@ -68,6 +72,14 @@ def _shells_and_blobs(first: Tensor, second: Tensor, counts: Tensor) -> tuple[np
                 is_shell = _is_shell(inside, first[:, :, *box], second[:, :, *box])
                 (shells if is_shell else blobs)[box] |= inside
     return shells, blobs
+
+
+def _beyond_blur(difference: Tensor, scan: Tensor, counts: Tensor) -> Tensor:
+    """Resampling leaves one scan softer than the other, by an amount that follows the curvature along each axis."""
+    curvatures = torch.stack([(scan.roll(1, axis) + scan.roll(-1, axis) - 2 * scan) * counts for axis in (2, 3, 4)])
+    terms = curvatures.flatten(1)
+    blurs = torch.linalg.pinv(terms @ terms.T) @ (terms @ difference.flatten())
+    return difference - (blurs @ terms).view_as(difference)
 
 
 def _is_shell(inside: np.ndarray, first: Tensor, second: Tensor) -> bool:
