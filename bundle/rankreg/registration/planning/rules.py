@@ -44,8 +44,7 @@ class Rules:
         *middle, last = self._linear_spacings[2 if kind == "rigid" else 1 :]
         shared: constants.Settings = {"transform": kind, "same_contrast": same_contrast}
         levels = [Linear(spacing, **constants.LINEAR_MIDDLE, **shared) for spacing in middle]
-        finer, coarser = sorted(np.median(grid.spacing_mm[grid.spans]) for grid in (self.fixed, self.moving))
-        final = constants.LINEAR_LAST_IF_BLURRED if coarser > constants.BLURRED * finer else constants.LINEAR_LAST
+        final = constants.LINEAR_LAST_IF_BLURRED if self.one_is_blurred else constants.LINEAR_LAST
         return [*levels, Linear(last, **final, **shared)]
 
     def linear_descent(self, kind: Kind, metrics: Metrics) -> list[Stage]:
@@ -159,6 +158,11 @@ class Rules:
     @property
     def is_small(self) -> bool:
         return self.fixed.voxels < constants.SMALL_VOXELS
+
+    @property
+    def one_is_blurred(self) -> bool:
+        finer, coarser = sorted(np.median(grid.spacing_mm[grid.spans]) for grid in (self.fixed, self.moving))
+        return coarser > constants.BLURRED * finer
 
     @property
     def has_room_for_detail(self) -> bool:

@@ -143,6 +143,8 @@ class Trials:
         is_clear = self.measured.same_contrast and free.agreement.polarity > constants.CLEAR_POLARITY
         if self.choices.same_subject or not (self.rules.is_small and is_clear):
             return False
+        if self.rules.one_is_blurred or self.measured.blank:  # one patient's PET, or cone beam, agrees as poorly
+            return False
         strain = measurements.strain(free.pipeline.group.transform)
         self.note(strain=round(strain, 3))
         return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN

@@ -7,17 +7,17 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from rankreg.geometry.intensity import spread_sample
 from rankreg.ops import filters
 from rankreg.ops.descent import central_differences
+from rankreg.preprocessing.foreground import foreground_of
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.planning import constants
 from rankreg.registration.stages.stage import Stage
 
 _WHOLLY = 0.97  # of a blurred voxel must lie in both scans
-_ALIKE = (
-    0.5  # where one scan is dimmer than this share of the other, it lacks the tissue, which tells nothing of shading
-)
+_ALIKE = 0.25  # of the range; scans that differ by more do not show the same tissue
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +56,13 @@ def _with_weight(scan: Scan) -> Tensor:
 
 def _shells_and_blobs(first: Tensor, second: Tensor, counts: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Where two scans differ. A shell is a thin layer at an edge of both; a blob, such as a lesion, is any other."""
-    widen = filters.gaussian(tuple(first.shape[2:]), (constants.FOCAL_SHADING_VOX,) * 3)
-    in_both = counts * (torch.minimum(first, second) > _ALIKE * torch.maximum(first, second))
-    gain = (widen(first * in_both) + 0.01) / (widen(second * in_both) + 0.01)
-    difference = _beyond_blur((first - gain * second) * counts, first + second, counts)[0, 0].cpu().numpy()
+    difference = _unexplained(first, second, counts)[0, 0].cpu().numpy()
+    in_body = difference[(foreground_of(first) * counts)[0, 0].cpu().numpy() > 0]
     shells, blobs = np.zeros((2, *difference.shape), bool)
-    for differs in (difference > constants.FOCAL_DIFFERENCE, difference < -constants.FOCAL_DIFFERENCE):
+    if not in_body.size:
+        return shells, blobs
+    least = max(constants.FOCAL_DIFFERENCE, constants.FOCAL_OVER_USUAL * np.median(abs(spread_sample(in_body))))
+    for differs in (difference > least, difference < -least):
         if np.count_nonzero(differs) < constants.LEAST_SHELL_VOXELS:
             continue
         numbered, _ = ndimage.label(differs)
@@ -74,12 +75,22 @@ def _shells_and_blobs(first: Tensor, second: Tensor, counts: Tensor) -> tuple[np
     return shells, blobs
 
 
-def _beyond_blur(difference: Tensor, scan: Tensor, counts: Tensor) -> Tensor:
-    """Resampling leaves one scan softer than the other, by an amount that follows the curvature along each axis."""
-    curvatures = torch.stack([(scan.roll(1, axis) + scan.roll(-1, axis) - 2 * scan) * counts for axis in (2, 3, 4)])
-    terms = curvatures.flatten(1)
-    blurs = torch.linalg.pinv(terms @ terms.T) @ (terms @ difference.flatten())
-    return difference - (blurs @ terms).view_as(difference)
+def _unexplained(first: Tensor, second: Tensor, counts: Tensor) -> Tensor:
+    """The difference of two scans, less what two scanners would make of the same anatomy.
+
+    That is another scale of brightness, another blur along each axis, and shading. Tissue that one scan lacks tells
+    nothing of these.
+    """
+    in_both = counts * (abs(first - second) < _ALIKE)
+    mean = (first + second) / 2
+    curvatures = [mean.roll(1, axis) + mean.roll(-1, axis) - 2 * mean for axis in (2, 3, 4)]
+    terms = torch.stack([torch.ones_like(mean), mean, mean.square(), *curvatures]).flatten(1)
+    counted = terms * in_both.flatten()
+    amounts = torch.linalg.pinv(counted @ terms.T) @ (counted @ (first - second).flatten())
+    difference = first - second - (amounts @ terms).view_as(mean)
+    widen = filters.gaussian(tuple(mean.shape[2:]), (constants.FOCAL_SHADING_VOX,) * 3)
+    shading = widen(difference * in_both) / (widen(mean * in_both) + 0.01)
+    return (difference - shading * mean) * counts
 
 
 def _is_shell(inside: np.ndarray, first: Tensor, second: Tensor) -> bool:
