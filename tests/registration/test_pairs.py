@@ -45,6 +45,28 @@ def test_two_stripped_contrasts_are_aligned(error):
     assert error(result, moved.GetInverse()) < 0.15
 
 
+def test_a_coarse_pet_as_the_fixed_scan_is_not_taken_for_another_person(error):
+    """Its edges run as the FLAIR's do, and it agrees with it as poorly as another person's FLAIR would."""
+    moved, coarse = motion(5, 8), grid_like((30, 34, 28), (5.5, 5.5, 5.5))
+    result = rankreg.register(scanned(head("PET"), moved, coarse, noise=100), scanned(head("FLAIR"), seed=1))
+    assert result.measurements.same_subject
+    assert error(result, moved) < 0.5
+
+
+def test_shading_over_faint_texture_is_not_taken_for_a_deformation(error):
+    """As in the soft tissue of a cone beam, which is darker in the middle."""
+    x, y = np.meshgrid(*(np.linspace(-1, 1, side) for side in GRID.GetSize()[:2]))
+    moved = motion(3, 5)
+    cupped = array(scanned(head("CT"), moved, noise=3)) + 300 * (x**2 + y**2)
+    result = rankreg.register(scanned(head("CT"), seed=1, noise=3), with_values(GRID, cupped.astype(np.float32)))
+    assert error(result, moved.GetInverse()) < 0.15
+
+
+def test_noise_that_shifts_one_scans_range_is_not_taken_for_focal_change():
+    result = rankreg.register(scanned(head()), scanned(head(), motion(3, 5), seed=1, noise=60))
+    assert (result.measurements.motion, result.measurements.focal_change) == ("smooth", False)
+
+
 def test_pet_on_its_own_coarse_grid_finds_the_ct(error):
     moved = motion(5, 8)
     pet = scanned(head("PET"), moved, grid_like((30, 34, 28), (5.5, 5.5, 5.5)), noise=15)

@@ -32,6 +32,12 @@ class Matching(Stage):
     cubic: bool = False  # interpolation; it is slower than linear, and exact to a hundredth of a voxel
     equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
     same_contrast: bool = False  # blocks that correlate negatively then do not count
+    unshaded: bool = False  # a ramp of brightness, as in a cone beam, makes a block of faint texture ask for a shift
+
+    def view_of(self, scan: Scan) -> Scan:
+        scan = scan.reduced(self.spacing_mm)
+        scan = scan.equalised if self.equalised else scan
+        return scan.unshaded if self.unshaded else scan
 
 
 class BlockShifts(NamedTuple):
@@ -48,8 +54,7 @@ class BlockMatcher:
     """
 
     def __init__(self, fixed: Scan, moving: Scan, level: Matching) -> None:
-        levels = [scan.reduced(level.spacing_mm) for scan in (fixed, moving)]
-        self.fixed, self.moving = (scan.equalised if level.equalised else scan for scan in levels)
+        self.fixed, self.moving = level.view_of(fixed), level.view_of(moving)
         self.grid, self.level = self.fixed.grid, level
         self.side = constants.BLOCK_SIDE_VOX
 

@@ -79,18 +79,19 @@ LINEAR_LAST: Settings = {
     "floor": 1e-5,
     "symmetric": True,
     "cubic": True,
+    "unshaded": True,
 }
 # Beside a much blurrier scan, such as PET, faint texture has no counterpart, and steps are short.
-LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3}
+LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3, "unshaded": False}
 BLURRED = 1.6  # the ratio of the two scans' pixels
 LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
 
 INFORMATION_VOXELS = 2e5  # are plenty for a rigid fit by mutual information
 
 # Elastic levels
-ELASTIC_TRIAL: Settings = {"iterations": 3, "stiffness": 0.3, "floor": 1e-4}
-ELASTIC_COARSE: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 2, "floor": 1e-4}
-ELASTIC_LAST: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 1, "cubic": True}
+ELASTIC_TRIAL: Settings = {"iterations": 3, "stiffness": 0.3, "floor": 1e-4, "unshaded": True}
+ELASTIC_COARSE: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 2, "floor": 1e-4, "unshaded": True}
+ELASTIC_LAST: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 1, "cubic": True, "unshaded": True}
 # By whether the scans share a contrast. Only then are they precise enough for waves of two blocks, and faint texture.
 ELASTIC_DETAIL: dict[bool, Settings] = {
     True: {"shortest_wave_vox": 8, "floor": 1e-5},
