@@ -2,10 +2,12 @@
 
 import pytest
 import rankreg
+import SimpleITK as sitk
 import torch
+from heads import GRID, ball, head, motion, scanned
 from rankreg.losses import LowRankLoss
 from rankreg.networks.checkpoint import load_network
-from support import itk_phantom, make_folder, mean_dice, run_bundle
+from support import itk_phantom, make_folder, mean_dice, run_bundle, smooth_warp
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 SUBJECTS = [itk_phantom(seed) for seed in range(5)]
@@ -22,6 +24,21 @@ def test_a_pair_registers_alike(options, tmp_path):
     assert apart_mm(on_cpu.transform, on_gpu.transform) < 0.1
     on_gpu.save(tmp_path, SUBJECTS[1][1])
     assert on_gpu.doubts == on_cpu.doubts
+
+
+@pytest.mark.parametrize("contrast", ["T1", "T2", "PET"])
+def test_one_patient_registers_alike_within_a_mask(contrast):
+    pair = scanned(head(), smooth_warp(GRID, 0, 8)), scanned(head(contrast), motion(8, 6), seed=1)
+    on_cpu, on_gpu = (rankreg.register(*pair, fixed_mask=ball((0, 0, 0), 70), device=on) for on in ("cpu", "cuda"))
+    assert apart_mm(on_cpu.transform, on_gpu.transform) < 0.3
+
+
+@pytest.mark.parametrize("transform", ["rigid", "deformable"])
+def test_a_series_is_corrected_alike(transform, tmp_path):
+    series = sitk.JoinSeries([scanned(head(), motion(1, 2, seed), seed=seed) for seed in range(5)])
+    on_cpu, on_gpu = (rankreg.correct_motion(series, transform=transform, device=on) for on in ("cpu", "cuda"))
+    assert max(map(apart_mm, on_cpu.transforms, on_gpu.transforms)) < 0.1
+    on_gpu.save(tmp_path)
 
 
 def test_a_group_registers_alike(tmp_path):
