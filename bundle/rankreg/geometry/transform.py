@@ -156,7 +156,7 @@ class Transform:
             return dataclasses.replace(self.inverse_of, fixed=self.moving, moving=self.fixed)
         matrix = np.linalg.inv(self.matrix)
         if self.is_linear:
-            return Transform.linear(self.moving, self.fixed, matrix)
+            return Transform.linear(self.moving, self.fixed, matrix).to(self.field.device)
         field, grid = invert(self.field, self.field_grid, self.fixed.voxels)
         return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine), self)
 

@@ -26,7 +26,7 @@ _BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
 _AIR_HU, _FAT_HU = -1100, -50
 _NEARLY = 0.85  # of an axis's voxels
 _UNCOUNTED = 1e-3  # the weight of a voxel that is left out, where there are no others
-_SHADING_VOX = 3  # what changes more slowly than this tells a matched block nothing about its place
+_SHADING_VOX = 5  # what changes more slowly than this tells a matched block nothing about its place
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
 
 
