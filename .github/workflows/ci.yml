@@ -11,7 +11,7 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm  # .ci/run installs Debian's packages; Ubuntu has Chromium only as a snap
+    container: python:3.14-bookworm  # .ci/run installs Debian's packages; Ubuntu has Chromium only as a snap
     timeout-minutes: 90
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu  # the GPU libraries would not fit the runner's disk

@@ -53,16 +53,10 @@ class _ExactProducts:
 
     def _switch_off(self) -> None:
         backends: Any = torch.backends
-        if hasattr(backends.mkldnn, "matmul"):  # since torch 2.9, each operation has a switch of its own
-            for operation in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
-                if operation.fp32_precision in ("tf32", "bf16"):
-                    self._undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
-                    operation.fp32_precision = "ieee"
-        else:
-            self._undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            self._undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-            torch.set_float32_matmul_precision("highest")
-            backends.cudnn.allow_tf32 = False
+        for operation in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
+            if operation.fp32_precision in ("tf32", "bf16"):
+                self._undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+                operation.fp32_precision = "ieee"
 
 
 _EXACT_PRODUCTS = _ExactProducts()

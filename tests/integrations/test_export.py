@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
 import rankreg
 import torch
@@ -54,6 +53,7 @@ def test_the_metadata_fits_monais_schema(folder):
 
 
 def test_onnxruntime_gives_the_same_field(folder):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="it has no build for Python 3.15 yet")
     network, session = load_network(folder / "run"), onnxruntime.InferenceSession(folder / "exported/models/model.onnx")
     pair = torch.rand(1, 2, *network.shape, generator=torch.Generator().manual_seed(1))
     [field] = session.run(["pred"], {"image": pair.numpy()})

@@ -5,7 +5,7 @@ A chain is evaluated at points. No step is sampled on another step's grid, where
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from rankreg.geometry.steps import BoundedField, Field, Inverse, Spline
 if TYPE_CHECKING:
     from rankreg.geometry.transform import Transform
 
-Step: TypeAlias = "Transform | Field | BoundedField | Spline | Inverse"
+type Step = Transform | Field | BoundedField | Spline | Inverse
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Chain:
             points = step(points)
         return points
 
-    def inverse(self) -> "Chain":
+    def inverse(self) -> Chain:
         return Chain([step.inverse() for step in reversed(self.steps)])
 
     @property

@@ -1,7 +1,6 @@
 """A map from points of the fixed image to points of the moving image."""
 
 import dataclasses
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,8 +19,6 @@ from rankreg.io.volume import Volume
 from rankreg.ops.dispatch import output
 from rankreg.ops.fields import turned
 from rankreg.ops.sampling import positions, sample
-
-Warpable = TypeVar("Warpable", Image, LabelMap)
 
 
 def as_batch(matrix: np.ndarray, like: Tensor) -> Tensor:
@@ -47,20 +44,20 @@ class Transform:
     matrix: np.ndarray
     field: Tensor
     field_grid: Grid
-    inverse_of: "Transform | None" = dataclasses.field(default=None, repr=False)
+    inverse_of: Transform | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
-    def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> "Transform":
+    def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> Transform:
         """A transform with no deformation; the identity if there is no matrix."""
         grid = Grid((1, 1, 1), fixed.affine)
         return cls(fixed, moving, np.eye(4) if matrix is None else matrix, torch.zeros(1, 3, 1, 1, 1), grid)
 
     @classmethod
-    def of(cls, field: Field) -> "Transform":
+    def of(cls, field: Field) -> Transform:
         """On the field's own grid, and in its memory."""
         return cls(field.grid, NOWHERE, field.matrix, torch.from_numpy(field.vectors)[None], field.grid)
 
-    def to(self, device: torch.device | str) -> "Transform":
+    def to(self, device: torch.device | str) -> Transform:
         return dataclasses.replace(self, field=self.field.to(device))
 
     @property
@@ -91,7 +88,7 @@ class Transform:
             return self.field.new_zeros(1, 3, *grid.shape)
         return self._vectors_on(grid, grid.inverse @ self.field_grid.affine)
 
-    def dense(self) -> "Transform":
+    def dense(self) -> Transform:
         """The same map at the fixed voxels, with a node on each. Several uses then share one interpolation."""
         if self.is_linear:
             return self
@@ -138,7 +135,9 @@ class Transform:
         matrix = as_batch(labels.grid.cropped(box).inverse @ self.matrix @ target.affine, field)
         return sample(labels.one_hot(ids, box).to(field), field, matrix, coverage=True)
 
-    def warp(self, moving: Warpable, interpolation: str | None = None, fill: float | None = None) -> Warpable:
+    def warp[Warpable: (Image, LabelMap)](
+        self, moving: Warpable, interpolation: str | None = None, fill: float | None = None
+    ) -> Warpable:
         """An image or label map of the moving space, on the fixed grid. What lies outside it is its background.
 
         An image's `interpolation` is "linear", unless it is given as "nearest", "cubic" or "sinc".
@@ -150,7 +149,7 @@ class Transform:
         values = lookup.values(moving.values, interpolation or "linear", fill)
         return dataclasses.replace(moving, values=values, grid=self.fixed)
 
-    def inverse(self) -> "Transform":
+    def inverse(self) -> Transform:
         """The map from the moving image back to the fixed one."""
         if self.inverse_of:
             return dataclasses.replace(self.inverse_of, fixed=self.moving, moving=self.fixed)
@@ -160,7 +159,7 @@ class Transform:
         field, grid = invert(self.field, self.field_grid, self.fixed.voxels)
         return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine), self)
 
-    def then(self, other: "Transform") -> "Transform":
+    def then(self, other: Transform) -> Transform:
         """The map that takes a point through this transform and then through `other`."""
         matrix = other.matrix @ self.matrix
         if other.is_linear:
@@ -175,7 +174,7 @@ class Transform:
         field += sample(turned(other.field, np.linalg.inv(to_nodes)), field, as_batch(to_nodes, field))
         return dataclasses.replace(later, field=field, field_grid=grid)
 
-    def deformation(self) -> "Transform":
+    def deformation(self) -> Transform:
         """p ↦ p + u(p): all but the matrix, within the fixed space."""
         return Transform(self.fixed, self.fixed, np.eye(4), self.field, self.field_grid)
 

@@ -41,7 +41,7 @@ _CHAOS_GREYS = 63  # its organs are drawn in greys of 63, 126, 189 and 252
 class Case:
     image: Path
     labels: Path | None = None
-    reader: Callable[["Case"], Volume] = lambda case: read_volume(case.labels)
+    reader: Callable[[Case], Volume] = lambda case: read_volume(case.labels)
 
     def read_labels(self) -> Volume:
         return self.reader(self)

@@ -27,7 +27,7 @@ def equalised(values: Tensor, counted: Tensor) -> Tensor:
     # The first bin is mostly empty space, and the last holds all that was clipped.
     counts = np.bincount(bins, minlength=_BINS).astype(np.float32)
     counts[0], counts[-1] = min(counts[0], 2 * counts[1] + 1), counts[-2]
-    slopes = np.repeat((counts + _LEAST_SLOPE * max(counts.mean(), 1)) ** _EQUALISING, _STEPS_A_BIN)
+    slopes = np.repeat((counts + _LEAST_SLOPE * max(float(counts.mean()), 1)) ** _EQUALISING, _STEPS_A_BIN)
     table = torch.from_numpy(np.cumsum(slopes) / slopes.sum()).to(values)
     steps = (values * ((_BINS - 1) * _STEPS_A_BIN)).int().clamp_(0, len(table) - 1)
     return table.index_select(0, steps.flatten()).view_as(values)

@@ -89,9 +89,10 @@ LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 
 INFORMATION_VOXELS = 2e5  # are plenty for a rigid fit by mutual information
 
 # Elastic levels
-ELASTIC_TRIAL: Settings = {"iterations": 3, "stiffness": 0.3, "floor": 1e-4, "unshaded": True}
-ELASTIC_COARSE: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 2, "floor": 1e-4, "unshaded": True}
-ELASTIC_LAST: Settings = {"iterations": 6, "tolerance_vox": 0.02, "outlier_shifts": 1, "cubic": True, "unshaded": True}
+_ELASTIC: Settings = {"iterations": 6, "floor": 1e-4, "unshaded": True}
+ELASTIC_TRIAL: Settings = _ELASTIC | {"iterations": 3, "stiffness": 0.3}
+ELASTIC_COARSE: Settings = _ELASTIC | {"tolerance_vox": 0.02, "outlier_shifts": 2}
+ELASTIC_LAST: Settings = _ELASTIC | {"tolerance_vox": 0.02, "outlier_shifts": 1, "cubic": True}
 # By whether the scans share a contrast. Only then are they precise enough for waves of two blocks, and faint texture.
 ELASTIC_DETAIL: dict[bool, Settings] = {
     True: {"shortest_wave_vox": 8, "floor": 1e-5},

@@ -27,6 +27,8 @@ from rankreg.workflows.apply.spaces import Spaces
 if TYPE_CHECKING:
     from rankreg.geometry.structures import Structures
 
+type Moved = Image | LabelMap | Stack | Structures | Points
+
 _log = logging.getLogger("rankreg")
 
 
@@ -45,7 +47,7 @@ def apply(
     fill: float | None = None,
     dtype: Any = None,
     coordinates: str | None = None,
-) -> "Image | LabelMap | Stack | Structures | Points":
+) -> Moved:
     """Bring something from the moving image's space to the fixed image's or, with `inverse`, the other way.
 
     Points go where the voxels under them go, so a landmark stays on its anatomy.
@@ -126,7 +128,7 @@ def _move_frames(series: Stack, spaces: Spaces, resampling: Resampling) -> Stack
     return series.with_frames(moved)
 
 
-def _move_contours(source: Any, spaces: Spaces) -> "Structures":
+def _move_contours(source: Any, spaces: Spaces) -> Structures:
     from rankreg.geometry.structures import Structures
     from rankreg.io.dicom.rtstruct import read_outlines
 

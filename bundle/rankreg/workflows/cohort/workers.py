@@ -8,20 +8,19 @@ import signal
 import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from rankreg.errors import InputError, needed
 
-Job = TypeVar("Job")
 _ATTEMPTS = 3
 _IN_FLIGHT_ON_A_CLUSTER = 1024
 
 
-def run_jobs(
+def run_jobs[Job](
     function: Callable[[Job], Any], jobs: Iterable[Job], workers: int, scheduler: str | None = None, gpus: int = 0
-) -> Generator[tuple[Job, "Future[Any]"], None, None]:
+) -> Generator[tuple[Job, Future[Any]]]:
     """Each job with its finished future, as they finish. Local workers are dealt out over the first `gpus` GPUs.
 
     A slot runs one job at a time. Locally each slot is a pool of one process, as a death would break a whole pool.

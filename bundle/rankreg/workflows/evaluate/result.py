@@ -72,7 +72,8 @@ class Evaluation:
             titles = zip(("Dice", "HD95 in mm", "mean surface distance in mm"), MEASURES, strict=True)
             means = [f"{title} {found[name]['mean']:.3f}" if found[name] else f"no {title}" for title, name in titles]
             faults = [f"{fault}: {found[fault]}" for fault in (*_FAULTS, "empty cases") if found[fault]]
-            lines.append(f"{method}: {'; '.join([', '.join(means), f'''cases: {found['cases']}''', *faults])}")
+            parts = [", ".join(means), f"cases: {found['cases']}", *faults]
+            lines.append(f"{method}: {'; '.join(parts)}")
         for each in summary.get("comparisons", ()):
             test = f", Wilcoxon p {each['wilcoxon_p']:.3g}" if each["cases"] > 1 else ""
             lines.append(f"{' minus '.join(each['methods'])}: Dice {each['dice_difference']:+z.3f}{test}")

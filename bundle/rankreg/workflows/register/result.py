@@ -15,7 +15,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.intensity import rim_of
 from rankreg.geometry.stack import Stack
-from rankreg.geometry.transform import Transform, Warpable
+from rankreg.geometry.transform import Transform
 from rankreg.io.background import in_background
 from rankreg.io.files import read_volume, write_volume
 from rankreg.io.output import staged_output
@@ -103,7 +103,7 @@ class Registration:
     def _decomposed(self) -> Transform:
         return with_linear_part(self.transform, self.scans[0], rigid=self.plan is not None and self.plan.same_subject)
 
-    def warp(self, moving: Warpable, grid: Grid | None = None) -> Warpable:
+    def warp[Warpable: (Image, LabelMap)](self, moving: Warpable, grid: Grid | None = None) -> Warpable:
         """Any image or label map of the moving space, on the fixed grid or on another grid in the fixed space."""
         return dataclasses.replace(self.transform, fixed=grid or self.fixed.grid).warp(moving)
 
