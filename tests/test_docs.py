@@ -44,6 +44,7 @@ def in_the_demo(here, monkeypatch):
     monkeypatch.chdir("demo")
 
 
+@pytest.mark.slow
 def test_the_demo_works_and_the_manuals_commands_run_in_it_with_no_overwrite(in_the_demo, cohort_in_this_process):
     truth = array("fixed_labels.nii.gz")
     assert mean_dice(truth, array("moving_labels.nii.gz")) < 0.5

@@ -10,12 +10,14 @@ from rankreg.networks.checkpoint import load_network
 from support import ROOT, SHARED, array, make_folder, needs_shared, run_bundle
 
 
-@pytest.fixture(scope="module", params=["rician", "mvmm", "cascade"])
+@pytest.fixture(
+    scope="module", params=["mvmm", *(pytest.param(name, marks=pytest.mark.slow) for name in ("rician", "cascade"))]
+)
 def folder(tmp_path_factory, request):
     """Holds data/, run/ and its export, exported/."""
     folder = tmp_path_factory.mktemp("export")
     options = {
-        "steps": 30,
+        "steps": 36,
         "validations": 1,
         "validation_pairs": 1,
         "noise_sigma": 0.01,

@@ -25,7 +25,7 @@ SHAPE, VOXEL_MM = (16, 24, 24), 6.0
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder, options = make_balls(tmp_path_factory.mktemp("model")), {"steps": 80, "network_def#width": 16}
+    folder, options = make_balls(tmp_path_factory.mktemp("model")), {"steps": 110, "network_def#width": 16}
     run_bundle("training", "train", "mvmm", dataset_dir=folder, output_dir=folder / "run", validations=1, **options)
     return folder / "run"
 

@@ -20,6 +20,7 @@ def test_a_star_needs_a_significant_win_over_every_rival():
     assert rows[4] == "| clean | LRR | 64.5 (9.4) | 64.5 (9.4)* |  |"
 
 
+@pytest.mark.slow
 def test_the_study_scores_by_target_and_repeats_no_finished_run(tmp_path):
     options = {
         "config_file": str(ROOT / "configs/study.json"),
@@ -55,6 +56,7 @@ def test_the_study_scores_by_target_and_repeats_no_finished_run(tmp_path):
     assert "other settings" in str(refusal.value.__cause__)
 
 
+@pytest.mark.slow
 def test_the_mvmm_study_makes_its_table_and_figures(tmp_path):
     folders = {
         "dataset_dir": make_folder(tmp_path / "train", range(8)),

@@ -137,6 +137,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch, 
     ]
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_weights(data, tmp_path):
     for workers in (0, 2):
         options = {"steps": 3, **QUICK, "train#dataloader#num_workers": workers}
@@ -208,6 +209,7 @@ def test_a_bad_setting_is_refused_before_anything_is_written(data, tmp_path, opt
     ("options", "message"),
     [(["--max_minute", "1"], "did you mean '--max_minutes'"), (["--dataset_dir", "1_2"], "1_2: holds no scans")],
 )
+@pytest.mark.slow
 def test_the_command_ends_in_one_line(tmp_path, options, message):
     (tmp_path / "1_2").mkdir()
     command = [

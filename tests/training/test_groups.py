@@ -107,6 +107,7 @@ def test_a_label_loss_needs_labels(data, tmp_path):
     assert "needs labels" in str(rankreg.errors.users_error(refusal.value))
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_with_twice_the_batch(data, tmp_path):
     """With plain gradient descent, equal weights mean equal gradients."""
     (tmp_path / "sgd.json").write_text(

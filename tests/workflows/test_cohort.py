@@ -69,6 +69,7 @@ def test_a_users_own_files_and_another_lists_summary_are_kept(study, tmp_path):
         rankreg.run_cohort(tmp_path / "other.csv", study / "out")
 
 
+@pytest.mark.slow
 def test_a_killed_cohort_resumes_and_repeats_nothing(study, tmp_path):
     process = subprocess.Popen(
         [sys.executable, "-m", "rankreg", "cohort", study / "cases.csv", "--out", tmp_path, "--workers", "1"]
@@ -83,6 +84,7 @@ def test_a_killed_cohort_resumes_and_repeats_nothing(study, tmp_path):
     assert_same_results(tmp_path, study)
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(study, tmp_path):
     cluster = distributed.LocalCluster(
         n_workers=2,
@@ -102,6 +104,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(study, tmp_p
     assert_same_results(tmp_path, study)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_costs_only_its_own_job():
     statements = ["import os; os._exit(1)", "1 / 0", "pass"]
     errors = {job: type(future.exception()).__name__ for job, future in workers.run_jobs(exec, statements, 1)}

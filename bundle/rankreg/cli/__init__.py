@@ -1,5 +1,6 @@
 """The `rankreg` command. Workflows are imported once the arguments are known to be good."""
 
+import atexit
 import contextlib
 import gc
 import io
@@ -61,6 +62,7 @@ def run() -> NoReturn:
             raise
         print(_STOPPED, file=sys.stderr)  # a library wrapped the interrupt
         status = 130
+    atexit._run_exitfuncs()  # or Python would warn of the semaphores that numba and tqdm leave behind
     with contextlib.suppress(OSError):  # its reader has gone
         sys.stdout.flush()
     os._exit(status)

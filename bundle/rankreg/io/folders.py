@@ -37,11 +37,15 @@ _IMAGE_WORD = re.compile(r"(?<![a-z])(?:image|img)(?![a-z])", re.IGNORECASE)
 _CHAOS_GREYS = 63  # its organs are drawn in greys of 63, 126, 189 and 252
 
 
+def _labels_as_stored(case: Case) -> Volume:
+    return read_volume(case.labels)
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     image: Path
     labels: Path | None = None
-    reader: Callable[[Case], Volume] = lambda case: read_volume(case.labels)
+    reader: Callable[[Case], Volume] = _labels_as_stored
 
     def read_labels(self) -> Volume:
         return self.reader(self)

@@ -26,7 +26,6 @@ _BELOW_ZERO = 0.15  # of the range; noise alone takes a magnitude image less far
 _AIR_HU, _FAT_HU = -1100, -50
 _NEARLY = 0.85  # of an axis's voxels
 _UNCOUNTED = 1e-3  # the weight of a voxel that is left out, where there are no others
-_SHADING_VOX = 5  # what changes more slowly than this tells a matched block nothing about its place
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
 
 
@@ -107,16 +106,6 @@ class Scan:
             for channel in self.values.split(1, 1)
         ]
         return dataclasses.replace(self, values=torch.cat(channels, 1) if len(channels) > 1 else channels[0])
-
-    @functools.cached_property
-    def unshaded(self) -> Scan:
-        """The scan less its local mean over the voxels that count."""
-        local_mean = filters.gaussian(self.grid.shape, (_SHADING_VOX,) * 3)
-        if self.weight is None:
-            shading = local_mean(self.values)
-        else:
-            shading = local_mean(self.values * self.weight) / (local_mean(self.weight) + _UNCOUNTED)
-        return dataclasses.replace(self, values=self.values - shading)
 
     @functools.cached_property
     def spline(self) -> Tensor:

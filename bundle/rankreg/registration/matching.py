@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import as_batch
+from rankreg.ops import filters
 from rankreg.ops.blocks import match_blocks
 from rankreg.ops.cubic import sample_cubic
 from rankreg.ops.sampling import sample
@@ -17,6 +18,7 @@ from rankreg.registration.planning import constants
 from rankreg.registration.stages.stage import Stage
 
 _TINY = 1e-12
+_FEW = 0.01  # of a neighbourhood's voxels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +34,6 @@ class Matching(Stage):
     cubic: bool = False  # interpolation; it is slower than linear, and exact to a hundredth of a voxel
     equalised: bool = True  # off for the frames of a series, in which it would amplify the air's noise
     same_contrast: bool = False  # blocks that correlate negatively then do not count
-    unshaded: bool = False  # a ramp of brightness, as in a cone beam, makes a block of faint texture ask for a shift
-
-    def view_of(self, scan: Scan) -> Scan:
-        scan = scan.reduced(self.spacing_mm)
-        scan = scan.equalised if self.equalised else scan
-        return scan.unshaded if self.unshaded else scan
 
 
 class BlockShifts(NamedTuple):
@@ -54,7 +50,8 @@ class BlockMatcher:
     """
 
     def __init__(self, fixed: Scan, moving: Scan, level: Matching) -> None:
-        self.fixed, self.moving = level.view_of(fixed), level.view_of(moving)
+        levels = [scan.reduced(level.spacing_mm) for scan in (fixed, moving)]
+        self.fixed, self.moving = (scan.equalised if level.equalised else scan for scan in levels)
         self.grid, self.level = self.fixed.grid, level
         self.side = constants.BLOCK_SIDE_VOX
 
@@ -68,17 +65,28 @@ class BlockMatcher:
 
     def __call__(self, matrices: np.ndarray, field: Tensor | None = None) -> BlockShifts:
         """For a batch of matrices (n, 4, 4), after a field on the level's grid."""
-        warped = self._warped(
-            as_batch(self.moving.grid.inverse @ matrices @ self.grid.affine, self.fixed.values), field
-        )
+        warped = self._warped(matrices, field)
         channels = self.fixed.values.shape[1]
         if channels == 1:
             return self._shifts(self.fixed.values, warped)
         each = [self._shifts(self.fixed.values[:, c : c + 1], warped[:, [c, -1]]) for c in range(channels)]
         return BlockShifts(*(torch.stack(parts).sum(0) for parts in zip(*each, strict=True)))
 
-    def _warped(self, matrices: Tensor, field: Tensor | None) -> Tensor:
+    def match_shading(self, matrix: np.ndarray, field: Tensor) -> None:
+        """Give the fixed scan the moving one's shading, for scans of one contrast that are nearly aligned.
+
+        A ramp of brightness, as in a cone beam, would make each block of faint texture ask for the same false shift.
+        """
+        warped = self._warped(matrix, field)
+        difference, counts = warped[:, :-1] - self.fixed.values, warped[:, -1:]
+        counts = counts / (1 + (difference / constants.MOST_SHADING) ** 4)  # tissue that one scan lacks is no shading
+        local_mean = filters.gaussian(self.grid.shape, (constants.SHADING_SIGMA_VOX,) * 3)
+        shading = local_mean(difference * counts) / (local_mean(counts) + _FEW)
+        self.fixed = dataclasses.replace(self.fixed, values=self.fixed.values + shading)
+
+    def _warped(self, matrices_mm: np.ndarray, field: Tensor | None) -> Tensor:
         """The moving scan's channels, and last how much each voxel counts."""
+        matrices = as_batch(self.moving.grid.inverse @ matrices_mm @ self.grid.affine, self.fixed.values)
         if self.level.cubic:
             warped = sample_cubic(self.moving.spline, field, matrices, self.grid.shape)
         else:

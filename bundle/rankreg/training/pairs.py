@@ -59,8 +59,12 @@ class TrainingPairs(Dataset):
         if not 2 <= self.members <= others + 1:
             raise InputError(f"members must be from 2 to {others + 1}, as many as these scans allow, not {members}")
         voxels = max(image.grid.voxels for image in cohort.images.values())
-        kept = _ANATOMY_BYTES // (8 * classes.count * voxels) if classes else 0
-        self._anatomy = functools.lru_cache(kept)(self._describe)
+        self._most_described = _ANATOMY_BYTES // (8 * classes.count * voxels) if classes else 0
+
+    @functools.cached_property
+    def _anatomy(self) -> Callable[[Cohort, str], tuple[Tensor, Grid]]:
+        """Made at first use, as a cache cannot be sent to a loader's workers."""
+        return functools.lru_cache(self._most_described)(self._describe)
 
     def _position(self, index: int) -> int:
         """In the series that all processes share."""

@@ -1,6 +1,5 @@
 """Training samples for a `ResidualNet`: patches of scans that the solver has aligned."""
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -43,13 +42,19 @@ class SolvedPatches(TrainingPairs):
         super().__init__(*arguments, **options)
         voxels = np.mean([image.grid.voxels for image in self.cohort.images.values()]) * (self.members - 1)
         self.groups = max(min(int(_SOLVED_VOXELS / voxels), _MOST_SOLVED), math.ceil(len(self.fixed_names) / 2))
-        self._solved, self._places = functools.cache(self._solve), functools.cache(self._find_places)
+        self._solved: dict[int, tuple[list[str], list[Transform]]] = {}
+        self._places: dict[str, np.ndarray] = {}
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
         position = self._position(index)
         random = np.random.default_rng([self.seed, position])
-        names, transforms = self._solved(int(random.integers(min(position // _SAMPLES_A_GROUP + 1, self.groups))))
-        fixed = self._patch(self.cohort, names[0], random.choice(self._places(names[0])), random)
+        group = int(random.integers(min(position // _SAMPLES_A_GROUP + 1, self.groups)))
+        if group not in self._solved:
+            self._solved[group] = self._solve(group)
+        names, transforms = self._solved[group]
+        if names[0] not in self._places:
+            self._places[names[0]] = self._find_places(names[0])
+        fixed = self._patch(self.cohort, names[0], random.choice(self._places[names[0]]), random)
         grid = fixed["image"].grid
         patches, starts = [fixed], []
         for name, transform in zip(names[1:], transforms, strict=True):

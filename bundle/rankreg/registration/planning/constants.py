@@ -62,6 +62,7 @@ BLOCK_FLOOR = 1e-5  # when trials are compared
 BLOCK_SHARPNESS = 0.5  # a perfect block counts 1 / (1 − this) times more than its correlation alone would say
 DAMPING = 0.002  # of the mean curvature; keeps a direction that no block sees from running away
 LONGEST_STEP_VOX = 1.5  # beyond this a block's first-order shift means nothing
+SHADING_SIGMA_VOX, MOST_SHADING = 3, 0.2  # shading is broader than the first, and a smaller share of the range
 LINEAR_GAIN, ELASTIC_GAIN = 3, 2  # the most by which steps that fall short are lengthened
 MUCH_SMALLER = 0.85  # a moving scan below this share of the fixed one's extent lends its own blocks
 LINEAR_FIRST_SIDE, LINEAR_SECOND_SIDE = 22, 32  # voxels across the smaller scan; fewer give too few blocks
@@ -79,17 +80,16 @@ LINEAR_LAST: Settings = {
     "floor": 1e-5,
     "symmetric": True,
     "cubic": True,
-    "unshaded": True,
 }
 # Beside a much blurrier scan, such as PET, faint texture has no counterpart, and steps are short.
-LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3, "unshaded": False}
+LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3}
 BLURRED = 1.6  # the ratio of the two scans' pixels
 LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
 
 INFORMATION_VOXELS = 2e5  # are plenty for a rigid fit by mutual information
 
 # Elastic levels
-_ELASTIC: Settings = {"iterations": 6, "floor": 1e-4, "unshaded": True}
+_ELASTIC: Settings = {"iterations": 6, "floor": 1e-4}
 ELASTIC_TRIAL: Settings = _ELASTIC | {"iterations": 3, "stiffness": 0.3}
 ELASTIC_COARSE: Settings = _ELASTIC | {"tolerance_vox": 0.02, "outlier_shifts": 2}
 ELASTIC_LAST: Settings = _ELASTIC | {"tolerance_vox": 0.02, "outlier_shifts": 1, "cubic": True}

@@ -71,7 +71,7 @@ class Rules:
     def smooth(self, same_contrast: bool, nearly_rigid: bool = False) -> list[Elastic]:
         last = self._finest(constants.ELASTIC_VOXELS * self.preset.effort)
         *coarse, _ = _spacings(max(self._linear_spacings[1], last), last, fewest=2)
-        shared: constants.Settings = {"same_contrast": same_contrast}
+        shared: constants.Settings = {"same_contrast": same_contrast, "matched_shading": same_contrast}
         first = constants.ELASTIC_COARSE | shared
         final = constants.ELASTIC_LAST | constants.ELASTIC_DETAIL[same_contrast] | shared
         if nearly_rigid:  # nothing has far to go, so large shifts are outliers from the start

@@ -60,6 +60,8 @@ class Trials:
         )
         if self.one_is_ct:
             least = constants.UNLIKE_POLARITY
+        elif self.pair.fixed.hounsfield:  # both are CT, and it is noise that turns the faint edges of soft tissue
+            least = min(least, constants.CT_POLARITY)
         polarity, chosen = agreement.polarity, self.choices.same_contrast
         self.note(same_contrast=bool(polarity > least) if chosen is None else chosen, polarity=round(polarity, 3))
         return self.measured.same_contrast

@@ -31,6 +31,7 @@ class Elastic(Matching):
 
     shortest_wave_vox: float = 16  # the field holds no finer detail
     stiffness: float = 0  # the penalty's weight. With 0 it is found: half of the blocks must predict the other half
+    matched_shading: bool = False  # broad differences of brightness are taken out first
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         pairs = zip(group.members, group.transforms, strict=True)
@@ -43,6 +44,8 @@ class Elastic(Matching):
         to_voxels = filters.from_blocks(grid.shape, matcher.side)
         voxel_mm, node_mm = (per_axis(each.spacing_mm, fixed.values) for each in (grid, nodes))
         field_mm, gain = start.field_on(nodes) * node_mm, StepGain(constants.ELASTIC_GAIN)
+        if self.matched_shading:
+            matcher.match_shading(start.matrix, to_voxels(field_mm / voxel_mm))
         amplitudes, stiffness = None, self.stiffness
         for _ in range(self.iterations):
             shifts = matcher(start.matrix, to_voxels(field_mm / voxel_mm))
