@@ -9,6 +9,7 @@ import SimpleITK as sitk
 import torch
 from rankreg.losses import LowRankLoss, RegistrationLoss
 from rankreg.networks import ResidualNet
+from rankreg.networks.blocks import Conv
 from rankreg.networks.checkpoint import load_network
 from rankreg.networks.record import Anatomy, TrainingRecord
 from rankreg.networks.unet import folded, unfolded
@@ -32,6 +33,17 @@ def model(tmp_path_factory):
 
 def noisy(image, sigma=300):
     return with_values(image, array(image) + np.random.default_rng(0).normal(0, sigma, SHAPE))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 6, 7, 8])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2), ((1, 3, 3), (1, 2, 2)), ((3, 1, 3), (2, 1, 2))])
+def test_a_lone_volume_is_convolved_as_torch_would(rows, kernel, stride):
+    torch.manual_seed(0)
+    conv, volume = Conv(3, 4, kernel, stride), torch.randn(1, 3, 4, rows, 5, requires_grad=True)
+    outputs = conv(volume), functional.conv3d(volume, conv.weight, conv.bias, conv.stride, conv.padding)
+    torch.testing.assert_close(*outputs)
+    gradients = (torch.autograd.grad(each.square().sum(), (volume, conv.weight)) for each in outputs)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 def test_folding_is_torchs_pixel_unshuffle_and_unfolding_undoes_it():
