@@ -37,13 +37,13 @@ def test_one_patient_registers_alike_within_a_mask(contrast):
 def test_a_series_is_corrected_alike(transform, tmp_path):
     series = sitk.JoinSeries([scanned(head(), motion(1, 2, seed), seed=seed) for seed in range(5)])
     on_cpu, on_gpu = (rankreg.correct_motion(series, transform=transform, device=on) for on in ("cpu", "cuda"))
-    assert max(map(apart_mm, on_cpu.transforms, on_gpu.transforms, strict=True)) < 0.1
+    assert max(map(apart_mm, on_cpu.transforms, on_gpu.transforms)) < 0.1
     on_gpu.save(tmp_path)
 
 
 def test_a_group_registers_alike(tmp_path):
     on_cpu, on_gpu = (rankreg.register_group(IMAGES, device=device) for device in ("cpu", "cuda"))
-    assert max(map(apart_mm, on_cpu.transforms, on_gpu.transforms, strict=True)) < 0.1
+    assert max(map(apart_mm, on_cpu.transforms, on_gpu.transforms)) < 0.1
     on_gpu.save(tmp_path)
 
 

@@ -151,7 +151,7 @@ def runs_of(pair, n, random, options):
         way, kind = WAYS[place % len(WAYS)]
         try:
             yield kind, *way(pair, usual, random, options)
-        except subprocess.SubprocessError, InputError:  # a peer stopped or hung, or its field holds NaN
+        except (subprocess.SubprocessError, InputError):  # a peer stopped or hung, or its field holds NaN
             print(f"{way.__name__} left no result", file=sys.stderr)
 
 

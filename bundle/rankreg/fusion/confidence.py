@@ -24,7 +24,7 @@ class Agreement(NamedTuple):
     atlases: int
 
     @classmethod
-    def of(cls, atlases: WarpedAtlases, candidates: Tensor, winners: Tensor) -> Agreement:
+    def of(cls, atlases: WarpedAtlases, candidates: Tensor, winners: Tensor) -> "Agreement":
         """`winners` holds the class that each disputed voxel got."""
         votes, count, certain = vote(atlases, candidates), atlases.classes, atlases.undisputed_voxels
         overlap = certain + winners.bincount((votes * (candidates == winners[:, None])).sum(1), count)

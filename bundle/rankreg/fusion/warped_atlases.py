@@ -54,7 +54,7 @@ class WarpedAtlases:
     inner: Box  # that same part, in `grid`
 
     @classmethod
-    def onto(cls, scan: Scan, atlases: Sequence[AtlasReader], ids: np.ndarray) -> WarpedAtlases:
+    def onto(cls, scan: Scan, atlases: Sequence[AtlasReader], ids: np.ndarray) -> "WarpedAtlases":
         box = _labelled_box(scan.grid, atlases)
         margins = (_REACH * (_fineness(scan.grid) > _THICK)).tolist()
         sides = list(zip(box, margins, strict=True))

@@ -30,7 +30,7 @@ class Chain:
             points = step(points)
         return points
 
-    def inverse(self) -> Chain:
+    def inverse(self) -> "Chain":
         return Chain([step.inverse() for step in reversed(self.steps)])
 
     @property

@@ -30,7 +30,7 @@ class Grid:
     nifti_header: Any = dataclasses.field(default=None, repr=False)
 
     @classmethod
-    def of(cls, volume: Volume) -> Grid:
+    def of(cls, volume: Volume) -> "Grid":
         shape = volume.array.shape[1:]
         if volume.ndim == 3:
             return cls(shape, volume.affine[:, _REVERSED], None, volume.nifti_header)
@@ -43,7 +43,7 @@ class Grid:
         return cls(shape, affine[:, _REVERSED], volume.affine, volume.nifti_header)
 
     @classmethod
-    def centred(cls, shape: Sequence[int] | np.ndarray, axes_mm: np.ndarray, centre_mm: np.ndarray) -> Grid:
+    def centred(cls, shape: Sequence[int] | np.ndarray, axes_mm: np.ndarray, centre_mm: np.ndarray) -> "Grid":
         """The grid about a point, whose steps along z, y and x are the columns of `axes_mm`."""
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = axes_mm, centre_mm - axes_mm @ (np.subtract(shape, 1) / 2)
@@ -108,12 +108,12 @@ class Grid:
         """The axis across the slices: one of a single voxel, or else the coarsest, and the first of equals."""
         return int(np.argmax(np.where(self.spans, (self.spacing_mm / self.spacing_mm.max()).round(3), np.inf)))
 
-    def slices_first(self) -> Grid:
+    def slices_first(self) -> "Grid":
         """The same voxels, with `slice_axis` first."""
         order = sorted(range(3), key=lambda axis: axis != self.slice_axis)
         return Grid(tuple(self.shape[axis] for axis in order), self.affine[:, [*order, 3]])
 
-    def cropped(self, box: Box) -> Grid:
+    def cropped(self, box: Box) -> "Grid":
         affine = self.affine.copy()
         affine[:, 3] = self.affine @ [*(part.start for part in box), 1]
         return Grid(tuple(part.stop - part.start for part in box), affine)
@@ -132,7 +132,7 @@ class Grid:
         """The geometric mean over the axes that have more than one voxel."""
         return float(np.exp(np.log(per_axis[self.spans]).mean()))
 
-    def resized(self, shape: Sequence[int] | np.ndarray) -> Grid:
+    def resized(self, shape: Sequence[int] | np.ndarray) -> "Grid":
         """The same extent in another number of voxels."""
         return Grid.centred(shape, self.affine[:3, :3] * np.divide(self.shape, shape), self.centre_mm)
 
@@ -153,15 +153,15 @@ class Grid:
         )
         return tuple(axis for axis, _ in axes), tuple(i for i, (_, flipped) in enumerate(axes) if flipped)
 
-    def reoriented(self) -> Grid:
+    def reoriented(self) -> "Grid":
         """The same voxels, counted along `standard_axes`."""
         order, flipped = self.standard_axes()
         axes = self.affine[:3, order] * [-1 if axis in flipped else 1 for axis in range(3)]
         return Grid.centred([self.shape[axis] for axis in order], axes, self.centre_mm)
 
-    def like(self, other: Grid) -> Grid:
+    def like(self, other: "Grid") -> "Grid":
         """This grid, to be written with as many dimensions as `other`."""
         return self if other.ndim == 3 else Grid(self.shape, self.affine, self.affine[:, _REVERSED])
 
-    def matches(self, other: Grid) -> bool:
+    def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.allclose(other.inverse @ self.affine, np.eye(4), atol=1e-3)

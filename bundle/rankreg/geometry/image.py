@@ -31,7 +31,7 @@ class Image:
     was_colour: bool = False  # these are the luminances of a colour picture
 
     @classmethod
-    def read(cls, source: Any, role: str = "image") -> Image:
+    def read(cls, source: Any, role: str = "image") -> "Image":
         """From a path, or a nibabel, SimpleITK or MONAI image. `role` names it in messages if it has no path.
 
         A colour image gives its luminance.
@@ -41,7 +41,7 @@ class Image:
         return cls.of(read_volume(source, role), name_of(source, role))
 
     @classmethod
-    def of(cls, volume: Volume, name: str) -> Image:
+    def of(cls, volume: Volume, name: str) -> "Image":
         array = np.einsum("c,czyx->zyx", _LUMINANCE, volume.array[:3]) if volume.kind == "colour" else volume.array[0]
         values = torch.from_numpy(np.require(array, np.float32, ["C", "W"]))
         if volume.is_rectangular:
@@ -78,14 +78,14 @@ class LabelMap:
     dtype: np.dtype | None = None  # what it is saved as, if not the smallest type that holds it
 
     @classmethod
-    def read(cls, source: Any, role: str = "labels") -> LabelMap:
+    def read(cls, source: Any, role: str = "labels") -> "LabelMap":
         """From a path, or a nibabel, SimpleITK or MONAI image."""
         if isinstance(source, cls):
             return source
         return cls.of(read_volume(source, role), name_of(source, role))
 
     @classmethod
-    def of(cls, volume: Volume, name: str) -> LabelMap:
+    def of(cls, volume: Volume, name: str) -> "LabelMap":
         if volume.kind == "colour" and (volume.array[:3] != volume.array[0]).any():
             raise InputError(f"{name}: holds colours, where label ids are needed")
         labels = dataclasses.replace(cls.from_array(volume.array[0], Grid.of(volume), name), names=volume.names)
@@ -95,7 +95,7 @@ class LabelMap:
         return dataclasses.replace(labels, classes=lookup.classes(labels.classes), grid=grid)
 
     @classmethod
-    def from_array(cls, labels: np.ndarray, grid: Grid, name: str = "labels") -> LabelMap:
+    def from_array(cls, labels: np.ndarray, grid: Grid, name: str = "labels") -> "LabelMap":
         flat = labels.reshape(-1)
         starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))  # runs are far fewer than voxels
         found = flat[starts]

@@ -24,7 +24,7 @@ class Lookup(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, target: Grid, locate: Callable[[np.ndarray], np.ndarray]) -> Lookup:
+    def of(cls, target: Grid, locate: Callable[[np.ndarray], np.ndarray]) -> "Lookup":
         """From a function that takes indices (n, 3) of the target to indices of the source."""
         field = np.empty((1, 3, *target.shape), np.float32)
         for planes, indices in target.slabs():

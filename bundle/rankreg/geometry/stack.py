@@ -25,7 +25,7 @@ class Stack:
     _whole: np.ndarray | None = dataclasses.field(default=None, repr=False)  # the array that the frames are views of
 
     @classmethod
-    def of(cls, volume: Volume, name: str, labels: bool = False) -> Stack:
+    def of(cls, volume: Volume, name: str, labels: bool = False) -> "Stack":
         """The first frame carries the reader's notes."""
         frames: list[Any] = []
         for index, array in enumerate(volume.array):
@@ -37,7 +37,7 @@ class Stack:
         return cls(frames, volume.kind, name, volume.timing, volume.array if are_views else None)
 
     @classmethod
-    def read_series(cls, source: Any) -> Stack:
+    def read_series(cls, source: Any) -> "Stack":
         """From a 4-D image, a Slicer sequence, DICOM with several time points, or a list of images.
 
         The images of a list keep their own grids, and are timed by their order.
@@ -54,7 +54,7 @@ class Stack:
         return cls.of(volume, name)
 
     @classmethod
-    def _of_images(cls, sources: Sequence[Any]) -> Stack:
+    def _of_images(cls, sources: Sequence[Any]) -> "Stack":
         name, frames = str(sources[0]) if is_path(sources[0]) else "series", []
         for index, source in enumerate(sources):
             frames.append(Image.read(source, f"volume {index}"))
@@ -75,7 +75,7 @@ class Stack:
         """As it is saved: (frame, z, y, x)."""
         return np.stack([frame.array for frame in self.frames]) if self._whole is None else self._whole
 
-    def with_frames(self, frames: Sequence[Any]) -> Stack:
+    def with_frames(self, frames: Sequence[Any]) -> "Stack":
         return dataclasses.replace(self, frames=list(frames), _whole=None)
 
     def save(self, path: FilePath) -> None:

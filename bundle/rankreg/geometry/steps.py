@@ -29,7 +29,7 @@ class Field:
     grid: Grid = NOWHERE
 
     @classmethod
-    def of(cls, offsets_mm: np.ndarray, grid: Grid, name: FilePath) -> Field:
+    def of(cls, offsets_mm: np.ndarray, grid: Grid, name: FilePath) -> "Field":
         """From RAS displacements (3, z, y, x), which are used up.
 
         Their best linear fit becomes the matrix. The remainder is small, and so can be refined and inverted.
@@ -45,7 +45,7 @@ class Field:
         return cls(matrix, offsets_mm, grid)
 
     @classmethod
-    def sampled(cls, mapping: PointMap, grid: Grid, name: str) -> Field:
+    def sampled(cls, mapping: PointMap, grid: Grid, name: str) -> "Field":
         """The field that agrees with any map at the voxels of `grid`."""
         offsets = np.empty((3, *grid.shape), np.float32)
         for planes, indices in grid.slabs():
@@ -70,7 +70,7 @@ class Field:
             indices = indices + values_at(self.vectors, indices)
         return indices @ onward[:3, :3].T + onward[:3, 3]
 
-    def inverse(self) -> Field | Inverse:
+    def inverse(self) -> "Field | Inverse":
         return Field(np.linalg.inv(self.matrix)) if self.is_linear else Inverse(self)
 
     def preimages(self, points: np.ndarray) -> np.ndarray:
@@ -98,7 +98,7 @@ class BoundedField:
         nearest = grid.points_at(np.clip(grid.indices_of(points), 0, np.subtract(grid.shape, 1)))
         return points + self.covers(points)[:, None] * (self.field(nearest) - nearest)
 
-    def inverse(self) -> Inverse:
+    def inverse(self) -> "Inverse":
         return Inverse(self)
 
     def preimages(self, points: np.ndarray) -> np.ndarray:
@@ -135,7 +135,7 @@ class Spline:
         settings = {"order": self.order, "prefilter": False, "mode": "nearest"}
         return points + np.column_stack([map_coordinates(part, indices, **settings) for part in self.coefficients])
 
-    def inverse(self) -> Inverse:
+    def inverse(self) -> "Inverse":
         return Inverse(self)
 
     def preimages(self, points: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class Structure:
     depth: np.ndarray  # within the box: above zero inside the structure, and zero on its surface
 
     @classmethod
-    def of_mask(cls, outline: Outline, mask: np.ndarray, grid: Grid) -> Structure:
+    def of_mask(cls, outline: Outline, mask: np.ndarray, grid: Grid) -> "Structure":
         box = grid.box_about(mask, 1) if mask.any() else grid.box((0, 0, 0), (0, 0, 0))
         return cls(outline, box, np.where(mask[box], 1, -1).astype(np.float16))
 
@@ -45,7 +45,7 @@ class Structures:
     grid: Grid
 
     @classmethod
-    def of_labels(cls, labels: LabelMap) -> Structures:
+    def of_labels(cls, labels: LabelMap) -> "Structures":
         items, classes = [], labels.classes.numpy()
         for place, label in enumerate(labels.ids[1:].tolist(), 1):
             outline = Outline(label, labels.names.get(label, f"Label {label}"), colour_of(place - 1))
@@ -53,7 +53,7 @@ class Structures:
         return cls(items, labels.grid)
 
     @classmethod
-    def of_layers(cls, layers: Sequence[LabelMap], segments: Sequence[Segment]) -> Structures:
+    def of_layers(cls, layers: Sequence[LabelMap], segments: Sequence[Segment]) -> "Structures":
         items, arrays = [], [layer.array for layer in layers]
         for number, segment in enumerate(segments, 1):
             mask = arrays[segment.layer] == segment.value
@@ -61,7 +61,9 @@ class Structures:
         return cls(items, layers[0].grid)
 
     @classmethod
-    def of_outlines(cls, outlines: Sequence[Outline], chain: Chain, grid: Grid, gap_mm: float, name: str) -> Structures:
+    def of_outlines(
+        cls, outlines: Sequence[Outline], chain: Chain, grid: Grid, gap_mm: float, name: str
+    ) -> "Structures":
         """Contours of the moving space, on a grid in the fixed space. `gap_mm` serves if the contours give none."""
         gap_mm = usual_gap_mm(outlines) or gap_mm
         coarse = grid.resized(np.ceil(np.divide(grid.shape, _COARSE)))

@@ -44,20 +44,20 @@ class Transform:
     matrix: np.ndarray
     field: Tensor
     field_grid: Grid
-    inverse_of: Transform | None = dataclasses.field(default=None, repr=False)
+    inverse_of: "Transform | None" = dataclasses.field(default=None, repr=False)
 
     @classmethod
-    def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> Transform:
+    def linear(cls, fixed: Grid, moving: Grid, matrix: np.ndarray | None = None) -> "Transform":
         """A transform with no deformation; the identity if there is no matrix."""
         grid = Grid((1, 1, 1), fixed.affine)
         return cls(fixed, moving, np.eye(4) if matrix is None else matrix, torch.zeros(1, 3, 1, 1, 1), grid)
 
     @classmethod
-    def of(cls, field: Field) -> Transform:
+    def of(cls, field: Field) -> "Transform":
         """On the field's own grid, and in its memory."""
         return cls(field.grid, NOWHERE, field.matrix, torch.from_numpy(field.vectors)[None], field.grid)
 
-    def to(self, device: torch.device | str) -> Transform:
+    def to(self, device: torch.device | str) -> "Transform":
         return dataclasses.replace(self, field=self.field.to(device))
 
     @property
@@ -88,7 +88,7 @@ class Transform:
             return self.field.new_zeros(1, 3, *grid.shape)
         return self._vectors_on(grid, grid.inverse @ self.field_grid.affine)
 
-    def dense(self) -> Transform:
+    def dense(self) -> "Transform":
         """The same map at the fixed voxels, with a node on each. Several uses then share one interpolation."""
         if self.is_linear:
             return self
@@ -149,7 +149,7 @@ class Transform:
         values = lookup.values(moving.values, interpolation or "linear", fill)
         return dataclasses.replace(moving, values=values, grid=self.fixed)
 
-    def inverse(self) -> Transform:
+    def inverse(self) -> "Transform":
         """The map from the moving image back to the fixed one."""
         if self.inverse_of:
             return dataclasses.replace(self.inverse_of, fixed=self.moving, moving=self.fixed)
@@ -159,7 +159,7 @@ class Transform:
         field, grid = invert(self.field, self.field_grid, self.fixed.voxels)
         return Transform(self.moving, self.fixed, matrix, field, Grid(grid.shape, self.matrix @ grid.affine), self)
 
-    def then(self, other: Transform) -> Transform:
+    def then(self, other: "Transform") -> "Transform":
         """The map that takes a point through this transform and then through `other`."""
         matrix = other.matrix @ self.matrix
         if other.is_linear:
@@ -174,7 +174,7 @@ class Transform:
         field += sample(turned(other.field, np.linalg.inv(to_nodes)), field, as_batch(to_nodes, field))
         return dataclasses.replace(later, field=field, field_grid=grid)
 
-    def deformation(self) -> Transform:
+    def deformation(self) -> "Transform":
         """p ↦ p + u(p): all but the matrix, within the fixed space."""
         return Transform(self.fixed, self.fixed, np.eye(4), self.field, self.field_grid)
 

@@ -37,7 +37,7 @@ _IMAGE_WORD = re.compile(r"(?<![a-z])(?:image|img)(?![a-z])", re.IGNORECASE)
 _CHAOS_GREYS = 63  # its organs are drawn in greys of 63, 126, 189 and 252
 
 
-def _labels_as_stored(case: Case) -> Volume:
+def _labels_as_stored(case: "Case") -> Volume:
     return read_volume(case.labels)
 
 
@@ -45,7 +45,7 @@ def _labels_as_stored(case: Case) -> Volume:
 class Case:
     image: Path
     labels: Path | None = None
-    reader: Callable[[Case], Volume] = _labels_as_stored
+    reader: Callable[["Case"], Volume] = _labels_as_stored
 
     def read_labels(self) -> Volume:
         return self.reader(self)

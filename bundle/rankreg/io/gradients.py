@@ -19,7 +19,7 @@ class Gradients:
     files: tuple[Path, ...]
 
     @classmethod
-    def beside(cls, series: Any, frames: int, affine: np.ndarray) -> Gradients | None:
+    def beside(cls, series: Any, frames: int, affine: np.ndarray) -> "Gradients | None":
         """Those of a series that has a .bvec of its own name. `affine` takes the series' (i, j, k) to RAS."""
         if not is_path(series):
             return None
@@ -29,7 +29,7 @@ class Gradients:
         directions = _vectors(bvec, frames) @ _axes(affine).T
         return cls(directions, read_text(bval), (bvec, bval)) if bval.is_file() else cls(directions, None, (bvec,))
 
-    def turned_back(self, rotations: np.ndarray) -> Gradients:
+    def turned_back(self, rotations: np.ndarray) -> "Gradients":
         """As the anatomy saw them, for the rotations (frame, 3, 3) from the common space to each frame."""
         return dataclasses.replace(self, directions=np.einsum("fji,fj->fi", rotations, self.directions))
 

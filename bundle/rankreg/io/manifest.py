@@ -75,5 +75,5 @@ def _stems_in(result: Path) -> set[str]:
     try:
         record = json.loads(result.read_bytes())
         return {*record.get("members", ()), "0", *(str(row["label"]) for row in record.get("volumes", ()))}
-    except ValueError, KeyError, TypeError, AttributeError:
+    except (ValueError, KeyError, TypeError, AttributeError):
         return set()

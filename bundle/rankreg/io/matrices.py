@@ -25,7 +25,7 @@ class TransformFile:
     inverted: bool = False
 
     @classmethod
-    def parse(cls, typed: FilePath) -> TransformFile:
+    def parse(cls, typed: FilePath) -> "TransformFile":
         text = str(typed)
         prefix, _, rest = text.partition(":")
         if path_of(text).exists():

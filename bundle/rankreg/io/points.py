@@ -34,7 +34,7 @@ class Points:
     unplaced: list[str] = dataclasses.field(default_factory=list)  # the labels of points that were left out
 
     @classmethod
-    def read(cls, path: FilePath, coordinates: str | None = None) -> Points:
+    def read(cls, path: FilePath, coordinates: str | None = None) -> "Points":
         """`coordinates`, "RAS" or "LPS", says what x, y and z columns mean. Other files say so themselves."""
         if coordinates is not None and coordinates.upper() not in _SIGNS:
             raise unknown("coordinate system", coordinates, _SIGNS)
@@ -49,7 +49,7 @@ class Points:
         """Whether its file said what its coordinates mean."""
         return not self.axes[0].casefold().startswith("x")
 
-    def without(self, labels: list[str]) -> Points:
+    def without(self, labels: list[str]) -> "Points":
         """The positions and labels of the points that have none of these labels."""
         gone = {label.casefold() for label in labels if label}
         kept = [index for index, label in enumerate(self.labels) if label.casefold() not in gone]

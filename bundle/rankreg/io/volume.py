@@ -24,7 +24,7 @@ class Timing:
     unit: str = ""
 
     @classmethod
-    def even(cls, count: int, step: float = 1, start: float = 0, unit: str = "") -> Timing:
+    def even(cls, count: int, step: float = 1, start: float = 0, unit: str = "") -> "Timing":
         return cls(tuple(start + step * index for index in range(count)), unit)
 
     @property

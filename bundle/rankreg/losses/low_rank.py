@@ -81,7 +81,7 @@ class LowRankLoss(Similarity):
         flat = [axis for axis in range(3) if fixed.shape[2 + axis] == 1]
         return flat[:1] or ([0, 1, 2] if self.axis == "all" else [int(self.axis)])
 
-    def _bases(self, fixed: Tensor) -> list[_Basis]:
+    def _bases(self, fixed: Tensor) -> list["_Basis"]:
         return [_Basis(axis, *self._vectors(fixed.detach().movedim(2 + axis, 2))) for axis in self._axes(fixed)]
 
     def _vectors(self, slices: Tensor) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,7 @@ class Anatomy:
     layout: Sequence[float] = ()  # their mean thumbnail
 
     @classmethod
-    def of(cls, scans: Iterable[Scan]) -> Anatomy:
+    def of(cls, scans: Iterable[Scan]) -> "Anatomy":
         traits, thumbnails = zip(*((_traits(scan), _thumbnail(scan)) for scan in scans), strict=True)
         layout = _standardised(np.mean(thumbnails, 0)).round(4).tolist()
         for each, thumbnail in zip(traits, thumbnails, strict=True):
@@ -40,7 +40,7 @@ class Anatomy:
         return cls(ranges, layout)
 
     @classmethod
-    def of_size(cls, extent_mm: np.ndarray, factor: float) -> Anatomy:
+    def of_size(cls, extent_mm: np.ndarray, factor: float) -> "Anatomy":
         """Scans of which only the size is known, to within a factor."""
         sizes = zip(_SIDES, extent_mm.tolist(), strict=True)
         return cls({name: (math.log(mm / factor), math.log(mm * factor)) for name, mm in sizes})
@@ -66,7 +66,7 @@ class TrainingRecord:
     smooth_pairs: bool = True  # some of its pairs differed as little as one patient's scans do
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> TrainingRecord:
+    def from_dict(cls, data: dict[str, Any]) -> "TrainingRecord":
         anatomies = [Anatomy(**anatomy) for anatomy in data["anatomies"]]
         return dataclasses.replace(cls(**data), anatomies=anatomies)
 

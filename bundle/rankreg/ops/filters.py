@@ -24,7 +24,7 @@ def box(shape: Shape, radius_vox: float) -> Separable:
 
 def resize(shape: Shape, new_shape: Shape, sigma_vox: PerAxis = (0, 0, 0)) -> Separable:
     """Resample over the same extent: linearly to more voxels, by area to fewer. Then smooth, in the new voxels."""
-    return Separable(map(_resize, shape, new_shape, sigma_vox, strict=True))
+    return Separable(map(_resize, shape, new_shape, sigma_vox))
 
 
 def from_blocks(shape: Shape, side: int) -> Separable:

@@ -53,7 +53,7 @@ class _Bending(torch.autograd.Function):
         batch, _, *shape = field.shape
         weights = (np.square(spacing) / (batch * math.prod(shape))).astype(np.float32)
         product, energies = field.new_empty(field.shape), np.empty(batch * 3 * shape[0])
-        _bending(field, *map(_stencils, shape, spacing, strict=True), weights, product, energies)
+        _bending(field, *map(_stencils, shape, spacing), weights, product, energies)
         ctx.save_for_backward(product)
         return field.new_tensor(energies.sum())
 

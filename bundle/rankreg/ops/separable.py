@@ -28,7 +28,7 @@ class Band:
         self.packed = functools.cache(functools.partial(_packed, self.matrix))
 
     @functools.cached_property
-    def transposed(self) -> Band:
+    def transposed(self) -> "Band":
         return Band(self.matrix.T)
 
 
@@ -50,7 +50,7 @@ class Separable:
         return (along_z @ volume.flatten(3)).unflatten(3, volume.shape[3:])
 
     @property
-    def transposed(self) -> Separable:
+    def transposed(self) -> "Separable":
         return Separable(band.transposed for band in self.bands)
 
     def _run(self, volume: Tensor) -> Tensor:

@@ -40,10 +40,10 @@ class Scan:
     missing: int = 0  # voxels that were NaN or infinite
     zero: float | None = None  # where the first channel's own zero lies; None if it is no magnitude image, as CT is not
     hounsfield: bool = False  # the first channel looks like CT: its darkest tissue lies between air and fat
-    _levels: dict[object, Scan] = dataclasses.field(default_factory=dict, init=False, repr=False)
+    _levels: dict[object, "Scan"] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, channels: Sequence[Image], mask: Image | None = None, device: torch.device | str = "cpu") -> Scan:
+    def of(cls, channels: Sequence[Image], mask: Image | None = None, device: torch.device | str = "cpu") -> "Scan":
         """Further channels and the mask may lie on other grids than the first channel."""
         grid = channels[0].grid
         weight = None if mask is None else _mask_on(mask, grid)
@@ -82,7 +82,7 @@ class Scan:
         )
 
     @functools.cached_property
-    def bias_corrected(self) -> Scan:
+    def bias_corrected(self) -> "Scan":
         """The scan with no shading in its first channel."""
         if self.zero is None:
             return self
@@ -95,11 +95,11 @@ class Scan:
         blank = blank_of(self.values[:, :1])
         return None if blank is None else blank.float()
 
-    def leaving_out(self, shares: Tensor) -> Scan:
+    def leaving_out(self, shares: Tensor) -> "Scan":
         return dataclasses.replace(self, weight=1 - shares if self.weight is None else self.weight * (1 - shares))
 
     @functools.cached_property
-    def equalised(self) -> Scan:
+    def equalised(self) -> "Scan":
         """The scan with its contrast spread over the intensities that it holds most of."""
         channels = [
             equalised(channel, channel if self.weight is None else channel[self.weight > 0.5])
@@ -123,7 +123,7 @@ class Scan:
         """The standard deviation of the noise, as a share of the range."""
         return noise_sigma(self.values[0, 0], self.grid.slice_axis)
 
-    def at(self, spacing_mm: float, blur_vox: float = 0.0) -> Scan:
+    def at(self, spacing_mm: float, blur_vox: float = 0.0) -> "Scan":
         """One level of the pyramid: voxels as near to cubes of that side as the scan's slices allow."""
         if spacing_mm not in self._levels:
             grid = self.grid
@@ -136,7 +136,7 @@ class Scan:
         blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
         return dataclasses.replace(level, values=filters.gaussian(level.grid.shape, blur)(level.values))
 
-    def reduced(self, spacing_mm: float) -> Scan:
+    def reduced(self, spacing_mm: float) -> "Scan":
         """As `at`, with no voxel split. An axis that is nearly as coarse keeps its voxels, and its sharpness."""
         grid = self.grid
         shape = grid.shape_at(np.minimum(spacing_mm, grid.extent_mm / _FEWEST_VOXELS))
@@ -144,12 +144,12 @@ class Scan:
             tuple(new if new < _NEARLY * old else old for new, old in zip(shape, grid.shape, strict=True))
         )
 
-    def cropped(self, box: Box) -> Scan:
+    def cropped(self, box: Box) -> "Scan":
         weight = None if self.weight is None else self.weight[:, :, *box].contiguous()
         values = self.values[:, :, *box].contiguous()
         return dataclasses.replace(self, values=values, grid=self.grid.cropped(box), weight=weight)
 
-    def without_levels(self) -> Scan:
+    def without_levels(self) -> "Scan":
         """The same scan with no pyramid kept, to free its memory."""
         return dataclasses.replace(self)
 
@@ -158,12 +158,12 @@ class Scan:
         order, flipped = self.source.standard_axes()
         return volume.flip(flipped).permute(*np.argsort(order).tolist()).contiguous()
 
-    def _resized(self, shape: tuple[int, ...]) -> Scan:
+    def _resized(self, shape: tuple[int, ...]) -> "Scan":
         if shape not in self._levels:
             self._levels[shape] = self.without_levels() if shape == self.grid.shape else self._resampled(shape)
         return self._levels[shape]
 
-    def _resampled(self, shape: tuple[int, ...]) -> Scan:
+    def _resampled(self, shape: tuple[int, ...]) -> "Scan":
         resize = filters.resize(self.grid.shape, shape)
         if self.weight is None:
             return Scan(resize(self.values), self.grid.resized(shape), self.source)
@@ -172,7 +172,7 @@ class Scan:
         values, weight = resize(self.values * share) / total, (total - _UNCOUNTED).clamp_(0, 1)
         return Scan(values, self.grid.resized(shape), self.source, weight)
 
-    def along(self, axes_mm: np.ndarray) -> Scan:
+    def along(self, axes_mm: np.ndarray) -> "Scan":
         """The scan on a grid with other steps (the columns of `axes_mm`), large enough to hold it."""
         sides = abs(np.linalg.solve(axes_mm, self.grid.affine[:3, :3])) @ self.grid.shape
         shape = np.where(self.grid.spans, np.maximum(np.round(sides), 2), 1)

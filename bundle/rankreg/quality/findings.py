@@ -29,7 +29,7 @@ class Place:
     words: str  # such as "the left superior part of the fixed scan"
 
     @classmethod
-    def within(cls, grid: Grid, point_mm: np.ndarray) -> Place:
+    def within(cls, grid: Grid, point_mm: np.ndarray) -> "Place":
         shares = (point_mm - grid.centre_mm) / (abs(grid.direction) @ grid.extent_mm)
         sides = [names[int(share > 0)] for names, share in zip(_SIDES, shares, strict=True) if abs(share) > _MIDDLE]
         part = f"{' '.join(sides)} part" if sides else "middle"

@@ -33,14 +33,14 @@ class ScanGroup:
         """Of a pair; the leading one, while starts compete."""
         return self.transforms[0]
 
-    def with_transforms(self, transforms: Iterable[Transform]) -> ScanGroup:
+    def with_transforms(self, transforms: Iterable[Transform]) -> "ScanGroup":
         return dataclasses.replace(self, transforms=tuple(transforms))
 
-    def with_starts(self, transforms: Iterable[Transform]) -> ScanGroup:
+    def with_starts(self, transforms: Iterable[Transform]) -> "ScanGroup":
         """The pair with any number of competing transforms."""
         starts = tuple(transforms)
         return dataclasses.replace(self, members=(self.moving,) * len(starts), transforms=starts)
 
-    def with_scans(self, fixed: Scan, moving: Scan) -> ScanGroup:
+    def with_scans(self, fixed: Scan, moving: Scan) -> "ScanGroup":
         """The pair with its scans prepared in another way."""
         return dataclasses.replace(self, fixed=fixed, members=(moving,) * len(self.members))

@@ -44,7 +44,7 @@ class Solver:
         """Whether there is a network that learnt from labels."""
         return self.network is not None and "labelled" in self.network.traits
 
-    def without_network(self) -> Solver:
+    def without_network(self) -> "Solver":
         return dataclasses.replace(self, network=None, refine=True)
 
     def __call__(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None = None) -> list[Solution]:

@@ -19,7 +19,7 @@ class Pipeline:
     stages: tuple[Stage, ...] = ()
     history: tuple[tuple[Transform, ...], ...] = ()  # the transforms after each level
 
-    def then(self, stages: Iterable[Stage]) -> Pipeline:
+    def then(self, stages: Iterable[Stage]) -> "Pipeline":
         group, done, history = self.group, self.stages, self.history
         for stage in stages:
             group, done = stage(group), (*done, stage)

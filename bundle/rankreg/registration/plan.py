@@ -60,7 +60,7 @@ class Plan:
     same_subject: bool = False  # the linear part is then rigid, and any change of size counts as deformation
 
     @classmethod
-    def read(cls, source: Plan | Mapping[str, Any] | FilePath) -> Plan:
+    def read(cls, source: "Plan | Mapping[str, Any] | FilePath") -> "Plan":
         """From a result.json, a file that holds its "plan" alone, or either as a dictionary."""
         if isinstance(source, Plan):
             return source
@@ -72,7 +72,7 @@ class Plan:
             raise InputError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
 
     @classmethod
-    def _of(cls, data: Any) -> Plan:
+    def _of(cls, data: Any) -> "Plan":
         if not isinstance(data, Mapping):
             raise InputError("a plan must be a JSON object")
         settings = dict(from_format_1(data) if "linear" in data or "deformable" in data else data)
@@ -104,7 +104,7 @@ class Plan:
         findings = {"same_contrast": self.same_contrast, "same_subject": self.same_subject}
         return {"format": FORMAT, "transform": self.transform, **findings, "stages": stages}
 
-    def with_network(self, labelled: bool) -> Plan:
+    def with_network(self, labelled: bool) -> "Plan":
         """A cascade takes the place of all that follows the choice of a start, but for the last free levels."""
         levels = [stage for stage in self.stages if isinstance(stage, Deformable)]
         if not levels:

@@ -26,7 +26,7 @@ class Layer:
     is_ct: bool = False
 
     @classmethod
-    def of(cls, name: str, channels: Sequence[Image], is_ct: bool = False) -> Layer:
+    def of(cls, name: str, channels: Sequence[Image], is_ct: bool = False) -> "Layer":
         lows, highs = zip(*(useful_range(channel.values) for channel in channels), strict=True)
         low, high = min(lows), max(highs)
         if len(channels) == 3:
@@ -35,11 +35,11 @@ class Layer:
             high = _white_level(channels[0], low, high)
         return cls(name, channels, (low, high), is_ct)
 
-    def showing(self, name: str, channels: Sequence[Image]) -> Layer:
+    def showing(self, name: str, channels: Sequence[Image]) -> "Layer":
         """Another state of the same scan, in the same window."""
         return dataclasses.replace(self, name=name, channels=channels)
 
-    def placed(self, linear: Transform) -> Layer:
+    def placed(self, linear: Transform) -> "Layer":
         """Where a linear transform puts this layer. Only its grid changes, so it is not resampled twice."""
         grid = self.channels[0].grid
         grid = Grid(grid.shape, np.linalg.inv(linear.matrix) @ grid.affine)

@@ -64,7 +64,7 @@ class Cohort:
         self._grids: list[Grid] = []
         self._labels: dict[str, LabelMap] = {}
 
-    def beside(self, dataset_dir: Path | None) -> Cohort:
+    def beside(self, dataset_dir: Path | None) -> "Cohort":
         """Another folder, prepared in the same way; this cohort itself if there is none."""
         if dataset_dir is None:
             return self

@@ -152,7 +152,7 @@ class EvaluationPairs(Dataset):
         return len(self.pairs)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        fixed, moving = map(self._read, (self.cohort, self.moving_cohort), self.pairs[index], strict=True)
+        fixed, moving = map(self._read, (self.cohort, self.moving_cohort), self.pairs[index])
         if isinstance(self.pairs[index][1], Path) and self.moving_labels:
             moving = {**moving, "label": LabelMap.read(self.moving_labels)}
         return {"name": f"{moving['name']}_to_{fixed['name']}", "fixed": fixed, "moving": moving}

@@ -124,7 +124,7 @@ def write_registration(path: FilePath, mapping: np.ndarray | Volume, fixed: File
         ]
     else:
         matrices = np.eye(4), FLIP_LPS @ np.linalg.inv(mapping) @ FLIP_LPS
-        dataset.RegistrationSequence = list(map(_matrix_item, scans, matrices, strict=True))
+        dataset.RegistrationSequence = list(map(_matrix_item, scans, matrices))
     _list_references(dataset, scans)
     write_object(path, dataset)
 

@@ -44,7 +44,7 @@ def _segment_masks(
         owners = [each if "SegmentIdentificationSequence" in each else shared for each in groups]
         numbers = np.array([each.SegmentIdentificationSequence[0].ReferencedSegmentNumber for each in owners])
         titles = {int(each.SegmentNumber): str(each.SegmentLabel) for each in dataset.SegmentSequence}
-    except AttributeError, IndexError, TypeError:
+    except (AttributeError, IndexError, TypeError):
         raise InputError(f"{path}: does not say which segment each frame shows") from None
     for number, title in titles.items():
         mask = np.zeros((depth, *inside.shape[1:]), bool)

@@ -78,7 +78,7 @@ class Agreement:
         """+1 if every edge runs the same way in both scans, and −1 if every one is reversed."""
         return _balance(self.correlation[self.interior])
 
-    def lead_over(self, other: Agreement) -> float:
+    def lead_over(self, other: "Agreement") -> float:
         """+1 if this is the better one in every block where the two differ much, and −1 if the other is."""
         return _balance((self.correlation.square() - other.correlation.square())[self.interior & other.interior])
 

@@ -72,7 +72,7 @@ class _Waves:
         lengths = np.where(nodes.spans, np.round(constants.WAVE_MARGIN * np.array(nodes.shape)) * 2, 0) + nodes.shape
         counts = np.minimum(np.ceil(2 * lengths * nodes.spacing_mm / shortest_mm) + 1, lengths)
         self.synthesis = Separable(
-            map(_cosines, nodes.shape, lengths.astype(int).tolist(), counts.astype(int).tolist(), strict=True)
+            map(_cosines, nodes.shape, lengths.astype(int).tolist(), counts.astype(int).tolist())
         )
         self.analysis = self.synthesis.transposed
         self.filled = float(np.prod(nodes.shape / lengths))

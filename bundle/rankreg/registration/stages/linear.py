@@ -33,7 +33,7 @@ class Linear(Matching):
         for member in dict.fromkeys(group.members):
             own = [scan is member for scan in group.members]
             matrices[own] = self._fitted(group.fixed, member, matrices[own])
-        return group.with_transforms(map(_with_matrix, group.transforms, matrices, strict=True))
+        return group.with_transforms(map(_with_matrix, group.transforms, matrices))
 
     def _fitted(self, fixed: Scan, moving: Scan, matrices: np.ndarray) -> np.ndarray:
         if _size(moving) < constants.MUCH_SMALLER * _size(fixed):  # most of the fixed scan's blocks would be idle

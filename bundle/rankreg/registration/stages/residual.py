@@ -98,7 +98,7 @@ def start_field(transform: Transform, fixed: Grid, moving: Grid) -> torch.Tensor
     return positions(field, matrix, fixed.shape, field) - voxel_indices(fixed.shape, field)
 
 
-_known: weakref.WeakKeyDictionary[Scan, Scan] = weakref.WeakKeyDictionary()  # a target is read once for all atlases
+_known: "weakref.WeakKeyDictionary[Scan, Scan]" = weakref.WeakKeyDictionary()  # a target is read once for all atlases
 
 
 def described(scan: Scan, network: ResidualNet) -> Scan:

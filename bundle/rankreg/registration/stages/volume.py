@@ -49,7 +49,7 @@ class VolumeKeeping(Stage):
         flows = _Flows(nodes, inside.float())
         return group.with_transforms(self._kept(each, flows) for each in group.transforms)
 
-    def _kept(self, transform: Transform, flows: _Flows) -> Transform:
+    def _kept(self, transform: Transform, flows: "_Flows") -> Transform:
         if self.on_voxels:
             transform = dataclasses.replace(transform, field=transform.field_on(flows.nodes), field_grid=flows.nodes)
         for _ in range(self.iterations):

@@ -29,7 +29,7 @@ class Resampling:
     dtype: np.dtype | None
 
     @classmethod
-    def of(cls, labels: bool, interpolation: str | None, fill: Any, dtype: Any) -> Resampling:
+    def of(cls, labels: bool, interpolation: str | None, fill: Any, dtype: Any) -> "Resampling":
         if interpolation not in (None, *INTERPOLATIONS):
             raise unknown("interpolation", interpolation, INTERPOLATIONS)
         if fill is not None and not is_number(fill):

@@ -24,7 +24,7 @@ class Spaces:
     scan: Grid | None  # in the input's
 
     @classmethod
-    def of(cls, transforms: Sequence[Any], inverse: bool = False, reference: Any = None, scan: Any = None) -> Spaces:
+    def of(cls, transforms: Sequence[Any], inverse: bool = False, reference: Any = None, scan: Any = None) -> "Spaces":
         return cls(transforms, inverse, _grid_of(reference, "reference"), _grid_of(scan, "scan"))
 
     @property

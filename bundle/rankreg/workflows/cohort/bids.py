@@ -27,11 +27,11 @@ class _Scan:
     suffix: str  # such as T1w
 
     @classmethod
-    def of(cls, path: Path) -> _Scan:
+    def of(cls, path: Path) -> "_Scan":
         *pairs, suffix = case_name(path).split("_")
         return cls(path, dict(pair.partition("-")[::2] for pair in pairs), suffix)
 
-    def fits(self, wanted: _Scan) -> bool:
+    def fits(self, wanted: "_Scan") -> bool:
         return self.suffix == wanted.suffix and wanted.entities.items() <= self.entities.items()
 
     def stem(self, **more: str) -> str:

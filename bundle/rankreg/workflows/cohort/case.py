@@ -109,7 +109,7 @@ def finished(case: ListedCase, cases_folder: Path, options: Mapping[str, Any]) -
             elif new_stamp != old_stamp and sha256(path) != old_hash:
                 return None
         return Finished(record["row"], record.get("rankreg", "0.3.0"), missing)
-    except OSError, InputError, ValueError, KeyError, TypeError:
+    except (OSError, InputError, ValueError, KeyError, TypeError):
         return None
 
 

@@ -179,7 +179,7 @@ def _checked(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return chosen | ({"model": str(model_file(chosen["model"]).absolute())} if "model" in chosen else {})
 
 
-def _outcome(case: ListedCase, future: Future[dict[str, Any]], folder: Path) -> dict[str, Any]:
+def _outcome(case: ListedCase, future: "Future[dict[str, Any]]", folder: Path) -> dict[str, Any]:
     error = future.exception()
     if error is None:
         return future.result() | {"rankreg": rankreg.__version__}

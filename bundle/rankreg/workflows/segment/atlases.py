@@ -31,11 +31,11 @@ class AtlasSource:
     read_labels: Callable[[], LabelMap]
 
     @classmethod
-    def of_case(cls, name: str, case: Case) -> AtlasSource:
+    def of_case(cls, name: str, case: Case) -> "AtlasSource":
         return cls(name, case.image, case.labels, lambda: LabelMap.of(case.read_labels(), str(case.labels)))
 
     @classmethod
-    def of_pair(cls, number: int, pair: Any) -> AtlasSource:
+    def of_pair(cls, number: int, pair: Any) -> "AtlasSource":
         if not isinstance(pair, list | tuple) or len(pair) != 2:
             raise InputError("atlases must be a folder, or a list of (image, labels) pairs")
         [path] = paths_of(pair[:1])
@@ -88,7 +88,7 @@ class Labelling(NamedTuple):
     labelled_mm: list[float]  # the size of each atlas's labels together
 
     @classmethod
-    def of(cls, sources: Sequence[AtlasSource]) -> Labelling:
+    def of(cls, sources: Sequence[AtlasSource]) -> "Labelling":
         """This reads every atlas, so a bad one is refused before any is registered."""
         ids, named, sizes_mm = np.zeros(1, np.int64), [], []
         for source in sources:

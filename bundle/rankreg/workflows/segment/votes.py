@@ -47,11 +47,11 @@ class Vote:
     def atlas(self) -> Atlas:
         return Atlas(*self._parts(), self.solution.transform)
 
-    def put_away(self) -> Vote:
+    def put_away(self) -> "Vote":
         """With a third of the memory. Half precision rounds a shift of up to 32 voxels by under a hundredth of one."""
         return dataclasses.replace(self, stored=_with_field_as(self.stored, torch.float16), held=None)
 
-    def kept(self) -> Vote:
+    def kept(self) -> "Vote":
         """One that no longer needs its files."""
         return dataclasses.replace(self, held=self._parts())
 
