@@ -128,7 +128,7 @@ def _move_frames(series: Stack, spaces: Spaces, resampling: Resampling) -> Stack
     return series.with_frames(moved)
 
 
-def _move_contours(source: Any, spaces: Spaces) -> Structures:
+def _move_contours(source: Any, spaces: Spaces) -> "Structures":
     from rankreg.geometry.structures import Structures
     from rankreg.io.dicom.rtstruct import read_outlines
 
