@@ -2,7 +2,8 @@
 
 Usage: python -m tests.benchmarks.training_step DATA_FOLDER   (on a CUDA GPU, if there is one)
 
-The stock network is as wide and as deep as one of the bundle's dense stages, and gets batches that are already loaded.
+The stock network is as wide and as deep as the bundle's corrector, and gets batches that are already loaded. The step's
+arithmetic is that of its convolutions and matrix products, at the rate of one large product in float32.
 """
 
 import sys
@@ -13,6 +14,8 @@ from monai.bundle import ConfigParser
 from monai.losses import BendingEnergyLoss
 from monai.networks.blocks import Warp
 from monai.networks.nets import LocalNet
+from rankreg.devices import choose_device
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support import ROOT
 
@@ -49,8 +52,16 @@ def stock_step(image):
     return step
 
 
+def arithmetic_milliseconds(step, device):
+    with FlopCounterMode(display=False) as counter:
+        step()
+    matrix = torch.rand(1024, 1024, device=device)
+    return counter.get_total_flops() / (2 * 1024**3) * milliseconds(lambda: matrix @ matrix, seconds=1)
+
+
 if __name__ == "__main__":
     step, load = bundle_step(sys.argv[1])
     ours, loading = milliseconds(step), milliseconds(load)
-    stock = milliseconds(stock_step(load().cuda() if torch.cuda.is_available() else load()))
-    print(f"rankreg {ours:.1f} ms ({loading:.1f} loading), MONAI {stock:.1f} ms: {stock / ours:.1f}× as fast")
+    device = choose_device()
+    stock, least = milliseconds(stock_step(load().to(device))), arithmetic_milliseconds(step, device)
+    print(f"rankreg {ours:.1f} ms ({loading:.1f} loading, {least:.1f} of arithmetic), MONAI {stock:.1f} ms")

@@ -109,7 +109,8 @@ class Inspection:
 
     @functools.cached_property
     def second_opinions(self) -> SecondOpinions:
-        kind: Any = self.plan.transform
+        found_no_deformation = self.plan.transform == "deformable" and self.pair.transform.is_linear
+        kind: Any = "rigid" if found_no_deformation else self.plan.transform
         return SecondOpinions(self.pair.fixed, self.pair.moving, Choices(kind))
 
     @functools.cached_property
@@ -135,7 +136,7 @@ class Inspection:
 
     def _beats_the_reverse(self) -> bool:
         """Then it is the coarse second opinion that failed. Fields cannot be compared so: a finer one fits better."""
-        if self.plan.transform == "deformable":
+        if not self.pair.transform.is_linear:
             return False
         spacing_mm = size_mm(self.pair.fixed.grid, self.pair.moving.grid) / _DETAIL_SIDE
         other = self.pair.with_transforms([self.second_opinions.reverse.inverse()])

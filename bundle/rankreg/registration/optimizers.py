@@ -178,13 +178,24 @@ class StepGain:
 
 
 def conjugate_gradients(
-    system: Callable[[Tensor], Tensor], target: Tensor, start: Tensor, preconditioner: Tensor, steps: int
+    system: Callable[[Tensor], Tensor],
+    target: Tensor,
+    start: Tensor,
+    preconditioner: Tensor,
+    steps: int,
+    tolerance: float = 0,
 ) -> Tensor:
-    """Approach the x for which `system(x)` is `target`, for a linear, symmetric and positive system."""
+    """Approach the x for which `system(x)` is `target`, for a linear, symmetric and positive system.
+
+    It stops early once the residual has shrunk to `tolerance` times the first.
+    """
     solution, residual = start, target - system(start)
     direction = preconditioner * residual
     energy = (residual * direction).sum()
+    enough = tolerance**2 * energy
     for _ in range(steps):
+        if tolerance and energy <= enough:
+            break
         response = system(direction)
         length = energy / ((direction * response).sum() + 1e-30)
         solution, residual = solution.addcmul(direction, length), residual.addcmul(response, length, value=-1)
