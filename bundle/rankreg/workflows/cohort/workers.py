@@ -1,7 +1,9 @@
 """Many jobs on local processes or on a Dask cluster, with few in flight and no loss when a worker dies."""
 
+import atexit
 import collections
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -61,6 +63,7 @@ def _process(stack: contextlib.ExitStack, gpu: int | None) -> Executor:
 
 def _begin(gpu: int | None) -> None:
     _follow_parent()
+    atexit.register(gc.freeze)  # or it would spend a second collecting torch's objects, while the parent waits
     if gpu is not None:
         torch.cuda.set_device(gpu)  # which "cuda" then means
 
