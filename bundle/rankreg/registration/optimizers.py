@@ -178,24 +178,13 @@ class StepGain:
 
 
 def conjugate_gradients(
-    system: Callable[[Tensor], Tensor],
-    target: Tensor,
-    start: Tensor,
-    preconditioner: Tensor,
-    steps: int,
-    tolerance: float = 0,
+    system: Callable[[Tensor], Tensor], target: Tensor, start: Tensor, preconditioner: Tensor, steps: int
 ) -> Tensor:
-    """Approach the x for which `system(x)` is `target`, for a linear, symmetric and positive system.
-
-    It stops early once the residual has shrunk to `tolerance` times the first.
-    """
+    """Approach the x for which `system(x)` is `target`, for a linear, symmetric and positive system."""
     solution, residual = start, target - system(start)
     direction = preconditioner * residual
     energy = (residual * direction).sum()
-    enough = tolerance**2 * energy
     for _ in range(steps):
-        if tolerance and energy <= enough:
-            break
         response = system(direction)
         length = energy / ((direction * response).sum() + 1e-30)
         solution, residual = solution.addcmul(direction, length), residual.addcmul(response, length, value=-1)

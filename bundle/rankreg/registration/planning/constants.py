@@ -101,7 +101,6 @@ ELASTIC_DETAIL: dict[bool, Settings] = {
 STIFFNESSES = (1e6, 1e4, 1e3, 1e2, 10, 1)  # tried in turn, in units of the mean curvature, at the shortest wave
 WAVE_MARGIN = 0.15  # of the extent, on each side
 SOLVER_STEPS = 15  # of conjugate gradients; each solve starts from the last
-SOLVED = 0.03  # of the first residual. From about 0.2, cross-validation can no longer tell stiffnesses apart
 CHEQUER_BLOCKS = 2  # the side of the squares that cross-validation holds out
 
 # Free levels, for clean scans

@@ -90,8 +90,7 @@ class _Waves:
 
         target = self.analysis(wishes)
         start = torch.zeros_like(target) if start is None else start
-        preconditioner = 1 / (penalty + self.filled)
-        return conjugate_gradients(system, target, start, preconditioner, constants.SOLVER_STEPS, constants.SOLVED)
+        return conjugate_gradients(system, target, start, 1 / (penalty + self.filled), constants.SOLVER_STEPS)
 
     def cross_validated(self, curvature: Tensor, wishes: Tensor) -> tuple[float, Tensor]:
         """The stiffness at which each half of the blocks best predicts the other, and the amplitudes there."""
