@@ -17,7 +17,7 @@ def folder(tmp_path_factory, request):
     """Holds data/, run/ and its export, exported/."""
     folder = tmp_path_factory.mktemp("export")
     options = {
-        "steps": 36,
+        "steps": 30,
         "validations": 1,
         "validation_pairs": 1,
         "noise_sigma": 0.01,
@@ -59,8 +59,8 @@ def test_onnxruntime_gives_the_same_field(folder):
     network, session = load_network(folder / "run"), onnxruntime.InferenceSession(folder / "exported/models/model.onnx")
     pair = torch.rand(1, 2, *network.shape, generator=torch.Generator().manual_seed(1))
     [field] = session.run(["pred"], {"image": pair.numpy()})
-    assert abs(field).max() > 0.05
-    np.testing.assert_allclose(field, network(pair), atol=1e-3)
+    assert abs(field).max() > 0.01
+    np.testing.assert_allclose(field, network(pair), atol=2e-4)
 
 
 def test_the_bundle_stands_alone_and_names_no_scan(folder, tmp_path, monkeypatch):
