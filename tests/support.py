@@ -92,6 +92,10 @@ def itk_dice(transform, fixed_labels, moving_labels):
     return np.mean([overlap.GetDiceCoefficient(int(label)) for label in np.unique(array(fixed_labels))[1:]])
 
 
+def apart_mm(first, second):
+    return float((first.displacement_mm() - second.displacement_mm()).norm(dim=0).mean())
+
+
 def smooth_warp(grid, seed, size_mm):
     """A seeded B-spline transform over a grid, with control points moved by about `size_mm`."""
     warp = sitk.BSplineTransformInitializer(grid, [3] * grid.GetDimension())

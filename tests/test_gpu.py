@@ -7,15 +7,11 @@ import torch
 from heads import GRID, ball, head, motion, scanned
 from rankreg.losses import LowRankLoss
 from rankreg.networks.checkpoint import load_network
-from support import itk_phantom, make_folder, mean_dice, run_bundle, smooth_warp
+from support import apart_mm, itk_phantom, make_folder, mean_dice, run_bundle, smooth_warp
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 SUBJECTS = [itk_phantom(seed) for seed in range(5)]
 IMAGES = [image for image, _ in SUBJECTS]
-
-
-def apart_mm(first, second):
-    return float((first.displacement_mm() - second.displacement_mm()).norm(dim=0).mean())
 
 
 @pytest.mark.parametrize("options", [{}, {"transform": "affine"}, {"metric": "mi"}, {"metric": "low_rank"}], ids=str)

@@ -5,7 +5,7 @@ import rankreg
 import SimpleITK as sitk
 import torch
 from pretend_gpu import PretendGpu
-from support import itk_phantom, mean_dice, moved, smooth_warp
+from support import apart_mm, itk_phantom, mean_dice, moved, smooth_warp
 
 SUBJECTS = [itk_phantom(seed, (16, 24, 24), 6.0) for seed in range(4)]
 IMAGES = [image for image, _ in SUBJECTS]
@@ -16,10 +16,6 @@ def on_both(job, *arguments, **options):
     with PretendGpu():
         on_gpu = job(*arguments, device="cuda", **options)
     return job(*arguments, **options), on_gpu
-
-
-def apart_mm(first, second):
-    return float((first.displacement_mm() - second.displacement_mm()).norm(dim=0).mean())
 
 
 def test_the_pretence_refuses_what_a_gpu_would():

@@ -25,7 +25,7 @@ class Conv(nn.Conv3d):
         is_alone = len(volume) == 1 and fused(volume) and not torch.is_autocast_enabled("cpu")
         if is_alone and self.training:
             return self._by_halves(volume)
-        if is_alone and not self.training and torch.backends.mkldnn.is_available():  # this one has no quick gradient
+        if is_alone and torch.backends.mkldnn.is_available():  # this one has no quick gradient
             padding = [size // 2 for size in self.kernel_size]
             return torch.mkldnn_convolution(volume, self.weight, self.bias, padding, self.stride, self.dilation, 1)
         if volume.is_cpu and any(side < size for side, size in zip(volume.shape[2:], self.kernel_size, strict=True)):
