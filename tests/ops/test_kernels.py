@@ -122,7 +122,7 @@ def test_smallest_jacobian(shape):
 def test_block_matching(shape, side):
     def parts(fixed, warped):
         blocks = match_blocks(fixed, warped, side, 1e-2)
-        parts = torch.cat([blocks.correlation[:, None], blocks.slope, blocks.curvature.flatten(1, 2)], 1)
+        parts = torch.cat([blocks.correlation[:, None], blocks.slope, blocks.curvature.flatten(1, 2), blocks.normal], 1)
         return parts * (blocks.voxels[:, None] > 1)  # a block of one voxel has no variance to divide by
 
     fixed, warped = torch.rand(1, 1, *shape), torch.rand(2, 2, *shape)

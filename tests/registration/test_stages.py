@@ -2,16 +2,19 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
-from rankreg import Transform
+from rankreg import Image, Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration import solver
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.optimizers import Affine, Diffeomorphic, Rigid, Schedule
 from rankreg.registration.stages.deformable import Deformable
-from rankreg.registration.stages.linear import LinearDescent
+from rankreg.registration.stages.linear import Linear, LinearDescent
 from rankreg.training.phantoms import phantom
+from scipy import ndimage
+from support import grid_like, with_values
 
 IMAGES = [phantom(seed, shape)[0] for seed, shape in enumerate([(14, 20, 20), (16, 22, 21), (15, 21, 24)])]
 BLEND = {"correlation": 1, "mind": 1}
@@ -62,3 +65,18 @@ def test_a_level_stops_when_it_has_converged(monkeypatch):
     assert len(steps) < 100
     finished = Deformable(**settings)(group_of(IMAGES[:2])).transform.displacement_mm()
     assert (stopped - finished).abs().mean() < 0.2 * finished.abs().mean()
+
+
+def test_edges_that_one_scan_draws_further_out_are_not_taken_for_a_shift():
+    """As in a PET of part of a limb: most of the skin faces one way, and none has moved."""
+    z, y, x = np.indices((32, 40, 40))
+    distance = np.sqrt((z - 16) ** 2 + (y - 2) ** 2 + (x - 20) ** 2)
+    depth = np.minimum(25 - distance, np.sqrt((z - 14) ** 2 + (y - 10) ** 2 + (x - 24) ** 2) - 6)  # it has a cold spot
+    limbs = (ndimage.gaussian_filter(np.clip(depth + spread, 0, 1), 1.2) for spread in (0, 0.7))
+    pair = group_of([Image.read(with_values(grid_like((40, 40, 32), (1, 1, 1)), limb)) for limb in limbs])
+    misled, found = (
+        Linear(1, iterations=25, tolerance_vox=0.005, equalised=False, edge_offset=allowed)(pair).transform
+        for allowed in (False, True)
+    )
+    assert misled.displacement_mm().norm(dim=0).mean() > 0.3
+    assert found.displacement_mm().norm(dim=0).mean() < 0.15

@@ -17,7 +17,7 @@ from rankreg.ops.dispatch import fused, helper, kernel, output, unravel
 from rankreg.ops.lanes import WIDTH, add_partner, if_between, lane, load, maximum, splat, sqrt
 
 _TINY = 1e-6
-_PARTS = 14
+_PARTS = 17
 
 
 class Blocks(NamedTuple):
@@ -27,6 +27,7 @@ class Blocks(NamedTuple):
     voxels: Tensor  # the sum of the weights of the block's voxels
     slope: Tensor  # 3
     curvature: Tensor  # 3 × 3
+    normal: Tensor  # 3; to the bright side of an edge in the warped volume. It is 1 long at a plain edge, and 0 in noise
 
 
 def match_blocks(fixed: Tensor, warped: Tensor, side: int, floor: float) -> Blocks:
@@ -41,7 +42,7 @@ def match_blocks(fixed: Tensor, warped: Tensor, side: int, floor: float) -> Bloc
         return match_blocks_torch(fixed, warped, side, floor)
     out = output((len(warped), _PARTS, *(-(-size // side) for size in fixed.shape[2:])))
     _match_blocks(fixed, warped, side, float(floor), out)
-    return Blocks(out[:, 0], out[:, 1], out[:, 2:5], out[:, 5:].unflatten(1, (3, 3)))
+    return Blocks(out[:, 0], out[:, 1], out[:, 2:5], out[:, 5:14].unflatten(1, (3, 3)), out[:, 14:])
 
 
 def match_blocks_torch(fixed: Tensor, warped: Tensor, side: int, floor: float) -> Blocks:
@@ -52,19 +53,22 @@ def match_blocks_torch(fixed: Tensor, warped: Tensor, side: int, floor: float) -
         return (weight * values).sum(-1, keepdim=True) / (count + _TINY)
 
     def standardised(volume: Tensor) -> Tensor:
-        """The values, and then their three derivatives."""
-        signals = _by_block(torch.cat([volume, central_differences(volume)[:, 0]], 1), side)
-        signals = signals - mean(signals)
-        return signals * (mean(signals[:, :1].square()) + floor).rsqrt()
+        """The values less their mean, and then their three derivatives."""
+        values, derivatives = _by_block(volume, side), _by_block(central_differences(volume)[:, 0], side)
+        values = values - mean(values)
+        scale = (mean(values.square()) + floor).rsqrt()
+        return torch.cat([values * scale, derivatives * scale], 1)
 
     first, second = standardised(fixed), standardised(warped[:, :1])
     correlation = mean(first[:, :1] * second[:, :1])
     first = torch.where(correlation < 0, -first, first)
     residual, (middle, gradient) = first[:, :1] - second[:, :1], ((first + second) / 2).tensor_split([1], 1)
-    # What a shift does to the block's contrast is lost in the scaling, so it is taken out of the gradient.
-    gradient = gradient - middle * mean(gradient * middle) / (mean(middle.square()) + _TINY)
+    normal = mean(gradient) * (mean(gradient.square().sum(1, keepdim=True)) + _TINY).rsqrt()
+    # What a shift does to the block's mean and contrast is lost in the scaling, so it is taken out of the gradient.
+    gradient = gradient - mean(gradient) - middle * mean(gradient * middle) / (mean(middle.square()) + _TINY)
     curvature = torch.stack([mean(gradient * along) for along in gradient.split(1, 1)], 1)
-    return Blocks(correlation[:, 0, ..., 0], count[:, 0, ..., 0], mean(gradient * residual)[..., 0], curvature[..., 0])
+    parts = correlation[:, 0], count[:, 0], mean(gradient * residual), curvature, normal
+    return Blocks(*(part[..., 0] for part in parts))
 
 
 def _by_block(volumes: Tensor, side: int) -> Tensor:
@@ -143,13 +147,16 @@ def _match_blocks(fixed: Any, warped: Any, side: int, floor: float, out: Any) ->
             zy = _block_sum(zy, side) - gz * gy - sz * sy * per_middle
             zx = _block_sum(zx, side) - gz * gx - sz * sx * per_middle
             yx = _block_sum(yx, side) - gy * gx - sy * sx * per_middle
-            zz = maximum(_block_sum(zz, side) - gz * gz - sz * sz * per_middle, 0)
-            yy = maximum(_block_sum(yy, side) - gy * gy - sy * sy * per_middle, 0)
-            xx = maximum(_block_sum(xx, side) - gx * gx - sx * sx * per_middle, 0)
+            zz, yy, xx = _block_sum(zz, side), _block_sum(yy, side), _block_sum(xx, side)
+            per_gradient = 1 / sqrt(zz + yy + xx + _TINY)
+            nz, ny, nx = gz * per_gradient, gy * per_gradient, gx * per_gradient
+            zz = maximum(zz - gz * gz - sz * sz * per_middle, 0)
+            yy = maximum(yy - gy * gy - sy * sy * per_middle, 0)
+            xx = maximum(xx - gx * gx - sx * sx * per_middle, 0)
             ez = _block_sum(ez, side) - sz * along_middle
             ey = _block_sum(ey, side) - sy * along_middle
             ex = _block_sum(ex, side) - sx * along_middle
-            parts = correlation, count, ez, ey, ex, zz, zy, zx, zy, yy, yx, zx, yx, xx
+            parts = correlation, count, ez, ey, ex, zz, zy, zx, zy, yy, yx, zx, yx, xx, nz, ny, nx
             for first in range(0, min(WIDTH, width - x), side):
                 for part in range(_PARTS):
                     out[b, part, block_z, block_y, (x + first) // side] = lane(parts[part], first)

@@ -50,7 +50,7 @@ class Comparison:
         self.body = warped[0, 1].cpu().numpy() > 0.5
 
         blocks = match_blocks(self.fixed.equalised.values[:, :1], warped, constants.BLOCK_SIDE_VOX, _BLOCK_FLOOR)
-        correlation, self._voxels, self._slope, self._curvature = (part[0].cpu().numpy() for part in blocks)
+        correlation, self._voxels, self._slope, self._curvature, _ = (part[0].cpu().numpy() for part in blocks)
         self._match = np.maximum(correlation, 0) if same_contrast else abs(correlation)
 
     @property

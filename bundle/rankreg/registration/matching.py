@@ -41,6 +41,7 @@ class BlockShifts(NamedTuple):
 
     slope: Tensor  # (batch, 3, block z, block y, block x)
     curvature: Tensor  # (batch, 3, 3, block z, block y, block x)
+    normal: Tensor  # as `slope`; across the block's edge, in the first channel
 
 
 class BlockMatcher:
@@ -70,7 +71,8 @@ class BlockMatcher:
         if channels == 1:
             return self._shifts(self.fixed.values, warped)
         each = [self._shifts(self.fixed.values[:, c : c + 1], warped[:, [c, -1]]) for c in range(channels)]
-        return BlockShifts(*(torch.stack(parts).sum(0) for parts in zip(*each, strict=True)))
+        slopes, curvatures, normals = zip(*each, strict=True)
+        return BlockShifts(torch.stack(slopes).sum(0), torch.stack(curvatures).sum(0), normals[0])
 
     def match_shading(self, matrix: np.ndarray, field: Tensor) -> None:
         """Give the fixed scan the moving one's shading, for scans of one contrast that are nearly aligned.
@@ -107,7 +109,8 @@ class BlockMatcher:
         weight = weight / (1 + (pull / (self.level.outlier_shifts * usual_shift * texture + _TINY)).square())
         # Noise adds to a block's texture but not to its pull. This share of the curvature is the true one.
         true_share = 2 * agreement / (1 + agreement)
-        return BlockShifts(blocks.slope * weight[:, None], blocks.curvature * (weight * true_share)[:, None, None])
+        curvature = blocks.curvature * (weight * true_share)[:, None, None]
+        return BlockShifts(blocks.slope * weight[:, None], curvature, blocks.normal)
 
 
 def _total(values: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class Rules:
         shared: constants.Settings = {"transform": kind, "same_contrast": same_contrast}
         levels = [Linear(spacing, **constants.LINEAR_MIDDLE, **shared) for spacing in middle]
         final = constants.LINEAR_LAST_IF_BLURRED if self.one_is_blurred else constants.LINEAR_LAST
-        return [*levels, Linear(last, **final, **shared)]
+        return [*levels, Linear(last, **final, **shared, edge_offset=not same_contrast)]
 
     def linear_descent(self, kind: Kind, metrics: Metrics) -> list[Stage]:
         """A linear fit under a user's own terms, which block matching cannot take."""

@@ -27,6 +27,7 @@ class Linear(Matching):
     transform: Kind = "rigid"
     restraint: float = 0.0  # holds a start near the headers' in directions that the scans say little about
     symmetric: bool = False  # match the blocks of both scans, so that swapping them gives the inverse
+    edge_offset: bool = False  # one scan may draw all its edges further to their dark side, as a blurred PET does
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         matrices = np.stack([transform.matrix for transform in group.transforms])
@@ -44,7 +45,7 @@ class Linear(Matching):
         travelled, gain = np.zeros((len(matrices), len(motions))), StepGain(constants.LINEAR_GAIN)
         unsettled = np.arange(len(matrices))
         for _ in range(self.iterations):
-            curvature, slope = _both_ways(forward, backward, matrices[unsettled], motions)
+            curvature, slope = self._both_ways(forward, backward, matrices[unsettled], motions)
             steps = np.zeros_like(travelled)
             steps[unsettled] = _restrained_steps(curvature, slope, restraints[unsettled], travelled[unsettled])
             steps = steps * gain(steps)[:, None]
@@ -57,6 +58,17 @@ class Linear(Matching):
             if not len(unsettled):
                 break
         return matrices
+
+    def _both_ways(
+        self, forward: BlockMatcher, backward: BlockMatcher | None, matrices: np.ndarray, motions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        curvature, slope = _normal_equations(forward, matrices, motions, self.edge_offset)
+        if backward is None:
+            return curvature, slope
+        inverses = np.linalg.inv(matrices)
+        seen_from_moving = -matrices[:, None] @ motions @ inverses[:, None]
+        more_curvature, more_slope = _normal_equations(backward, inverses, seen_from_moving, self.edge_offset)
+        return curvature + more_curvature, slope + more_slope
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,31 +120,34 @@ def _unit_motions(axes: tuple[int, ...], kind: Kind) -> np.ndarray:
     return np.stack(shifts + turns + (strains if kind == "affine" else []))
 
 
-def _both_ways(
-    forward: BlockMatcher, backward: BlockMatcher | None, matrices: np.ndarray, motions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    curvature, slope = _normal_equations(forward, matrices, motions)
-    if backward is None:
-        return curvature, slope
-    inverses = np.linalg.inv(matrices)
-    seen_from_moving = -matrices[:, None] @ motions @ inverses[:, None]
-    more_curvature, more_slope = _normal_equations(backward, inverses, seen_from_moving)
-    return curvature + more_curvature, slope + more_slope
-
-
 def _normal_equations(
-    matcher: BlockMatcher, matrices: np.ndarray, motions: np.ndarray
+    matcher: BlockMatcher, matrices: np.ndarray, motions: np.ndarray, edge_offset: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The curvature (batch, n, n) and slope (batch, n) along `motions`, summed over all blocks."""
     shifts = matcher(matrices)
     powers = _block_powers(tuple(shifts.slope.shape[2:]), shifts.slope.device)
-    slope = (shifts.slope.flatten(2) @ powers[:, -4:]).flatten(1).double().cpu().numpy()
+    slope = _along_affine(shifts.slope, powers)
     moments = (shifts.curvature.flatten(3) @ powers).double().cpu().numpy()
     curvature = moments.reshape(-1, 3, 3, 4, 4).transpose(0, 1, 3, 2, 4).reshape(-1, 12, 12)
+    if edge_offset:  # a thirteenth unknown, which shifts each block along its normal. It is eliminated at once
+        response = (shifts.curvature * shifts.normal[:, None]).sum(2)
+        coupling = _along_affine(response, powers)
+        own_curvature, own_slope = (_summed(shifts.normal * each) for each in (response, shifts.slope))
+        explained = coupling / (own_curvature + 1e-20)
+        curvature, slope = curvature - explained[:, :, None] * coupling[:, None], slope - explained * own_slope
     blocks = matcher.block_grid
     from_blocks = blocks.affine @ translation(np.subtract(blocks.shape, 1) / 2)
     in_voxels = (matcher.grid.inverse[:3] @ motions @ from_blocks).reshape(*motions.shape[:-2], 12)
     return in_voxels @ curvature @ in_voxels.swapaxes(-1, -2), (in_voxels @ slope[..., None])[..., 0]
+
+
+def _along_affine(vectors: Tensor, powers: Tensor) -> np.ndarray:
+    """The sum of the blocks' vectors (batch, 3, ...) along each of the twelve entries of an affine motion."""
+    return (vectors.flatten(2) @ powers[:, -4:]).flatten(1).double().cpu().numpy()
+
+
+def _summed(values: Tensor) -> np.ndarray:
+    return values.flatten(1).sum(1, keepdim=True).double().cpu().numpy()
 
 
 @functools.lru_cache(maxsize=32)
