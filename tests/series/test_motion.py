@@ -15,6 +15,7 @@ import pytest
 import rankreg
 import series_phantoms as phantoms
 import SimpleITK as sitk
+from rankreg.registration.planning import series_rules
 from rankreg.registration.stages.frames import projection_weights
 from scipy.spatial.transform import Rotation
 from support import array, command, csv_rows, itk_phantom, moved, with_values, write, write_dicom
@@ -228,6 +229,15 @@ def test_labels_follow_a_beating_wall_that_keeps_its_volume(here, space):
     )
     assert float(wall[4]["radial_strain"]) == pytest.approx(np.average(1 / shortening, weights=radii) - 1, abs=0.1)
     assert wall[4]["longitudinal_strain"] == ""
+
+
+def test_a_long_series_gets_fields_that_fit_in_memory_and_still_keep_the_volume(monkeypatch):
+    monkeypatch.setattr(series_rules, "_SPARE_NODES", 0)  # as is left of them for each of very many frames
+    series, labels, _ = phantoms.beating_ring()
+    wall = nibabel.Nifti1Image((labels.get_fdata() == 1).astype(np.uint8), labels.affine)
+    result = rankreg.correct_motion(series, "deformable", reference=0, keep_volume=wall, labels=wall)
+    assert sum(transform.field.numel() for transform in result.transforms) < 0.4 * np.prod(series.shape)
+    np.testing.assert_allclose([row["volume_ratio"] for row in result.volumes], 1, atol=0.15)
 
 
 def test_a_frame_of_noise_is_doubted(head):

@@ -27,7 +27,7 @@ class Blocks(NamedTuple):
     voxels: Tensor  # the sum of the weights of the block's voxels
     slope: Tensor  # 3
     curvature: Tensor  # 3 × 3
-    normal: Tensor  # 3; to the bright side of an edge in the warped volume. It is 1 long at a plain edge, and 0 in noise
+    normal: Tensor  # 3; to the bright side of an edge in the warped volume. Its length is 1 at most, and 0 in noise
 
 
 def match_blocks(fixed: Tensor, warped: Tensor, side: int, floor: float) -> Blocks:

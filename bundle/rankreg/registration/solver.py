@@ -38,6 +38,8 @@ class Descent(Stage):
     floor: float = 1e-3  # variance below this counts as flat
     blur_vox: float = 0.0  # of both images
     tolerance_vox: float = 0.0  # the level has converged when its steps add up to less than this each
+    # These metrics follow the mean of both scans' gradients (Vercauteren et al., 2007), which reaches further.
+    symmetric: tuple[str, ...] = ()
 
     def check(self) -> None:
         super().check()
@@ -47,6 +49,9 @@ class Descent(Stage):
             if name not in METRICS:
                 raise unknown("metric", name, METRICS)
             check_number(name, weight)
+        if not isinstance(self.symmetric, list | tuple) or any(name not in [*METRICS] for name in self.symmetric):
+            raise InputError('symmetric must be a list of metrics, such as ["mind"]')
+        object.__setattr__(self, "symmetric", tuple(self.symmetric))
 
     def descend(self, group: ScanGroup, rule: Callable[[Sequence[Transform], Grid, Schedule], Optimizer]) -> ScanGroup:
         """Members are solved together, in batches, so several small problems cost little more than one."""
@@ -107,7 +112,8 @@ class Objective:
             turned = abs(scan.grid.inverse[:3, :3] @ axes_mm - np.eye(3))[scan.grid.spans].max() > _ALIKE
             scans.append(scan.along(axes_mm) if turned and "mind" in level.metrics else scan)
         self.grid, self.weight = fixed.grid, fixed.weight
-        self.ascents = [loss.ascent(loss.describe(fixed.values), weight) for loss, weight in terms]
+        targets = [loss.describe(fixed.values) for loss, _ in terms]
+        self.ascents = [loss.ascent(target, weight) for (loss, weight), target in zip(terms, targets, strict=True)]
         self.masked = len({scan.grid.shape for scan in scans}) > 1 or any(scan.weight is not None for scan in scans)
         shape, sources = np.max([scan.grid.shape for scan in scans], 0), []
         for scan in scans:
@@ -115,6 +121,8 @@ class Objective:
             sources.append(_padded(channels, scan.weight, shape) if self.masked else _joined(channels, 1))
         edges = itertools.accumulate((part.shape[1] for part in channels), initial=0)
         self.parts, self.source = [slice(*ends) for ends in itertools.pairwise(edges)], _joined(sources, 0)
+        named = zip(level.metrics, self.parts, targets, strict=True)
+        self.symmetric = [(part, target) for name, part, target in named if name in level.symmetric]
         frames = np.stack([self.grid.affine, *(scan.grid.inverse for scan in scans)])
         self.from_fixed, self.to_moving = torch.from_numpy(frames).to(self.source.device).tensor_split([1])
         self.matrices: Tensor | None = None
@@ -131,6 +139,8 @@ class Objective:
             warped[:, -1:] *= self.weight
         counts = warped[:, -1:]
         slopes = [slope(warped[:, part], counts) for slope, part in zip(self.ascents, self.parts, strict=True)]
+        for part, target in self.symmetric:
+            warped[:, part].lerp_(target, 0.5)
         return self.guidance.add_forces(force(slopes, warped), self.grid, optimizer.matrices, field)
 
 

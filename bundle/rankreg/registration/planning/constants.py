@@ -106,26 +106,34 @@ CHEQUER_BLOCKS = 2  # the side of the squares that cross-validation holds out
 # Free levels, for clean scans
 FIRST_SIDE = 20  # voxels across the first; coarser levels match the wrong structures
 LARGEST_ZOOM = 1.9  # from one level to the next
-FLOOR = 6e-4  # of local correlation
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
-_LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "tolerance_vox": 0.01}
+_LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
 # Smoothing relaxes from coarse to fine. MIND pays for its three channels at the middle scales only.
-FIRST = _LEVEL | {"iterations": 10, "step_vox": 0.65, "radius_vox": 2.9, "blur_vox": 0.2}
-FIRST |= {"force_sigma_vox": 3.8, "field_sigma_vox": 1.6}
-COARSE = _LEVEL | {"iterations": 12, "step_vox": 0.62, "radius_vox": 1.5, "blur_vox": 0.2, "momentum": 0.6}
-COARSE |= {"force_sigma_vox": 2.4, "field_sigma_vox": 1.0, "metrics": {"correlation": 1, "mind": 1.2}}
-MIDDLE = _LEVEL | {"iterations": 10, "step_vox": 0.56, "radius_vox": 1, "blur_vox": 0.25, "momentum": 0.6, "signed": 0}
-MIDDLE |= {"force_sigma_vox": 2.3, "field_sigma_vox": 0.4, "metrics": {"correlation": 1, "mind": 1.8}}
-FINE = _LEVEL | {"iterations": 7, "step_vox": 0.45, "radius_vox": 0.6, "blur_vox": 0.35, "momentum": 0.6}
-FINE |= {"force_sigma_vox": 1.5, "field_sigma_vox": 0.5}
+# Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
+FIRST = _LEVEL | {"iterations": 10, "step_vox": 0.48, "radius_vox": 3.4, "blur_vox": 0.15, "floor": 3e-4}
+FIRST |= {"force_sigma_vox": 4.8, "field_sigma_vox": 1.8, "momentum": 0.83, "symmetric": ("correlation",)}
+_WITH_MIND = _LEVEL | {"symmetric": ("mind",), "momentum": 0.6}
+COARSE = _WITH_MIND | {"iterations": 12, "step_vox": 0.55, "radius_vox": 1.6, "blur_vox": 0.25}
+COARSE |= {"force_sigma_vox": 2.2, "field_sigma_vox": 1, "floor": 3.5e-4, "metrics": {"correlation": 1, "mind": 1.4}}
+MIDDLE = _WITH_MIND | {"iterations": 10, "step_vox": 0.66, "radius_vox": 0.9, "signed": 0.1, "weak_force": 0.2}
+MIDDLE |= {"blur_vox": 0.2, "force_sigma_vox": 2.5, "field_sigma_vox": 0.5, "floor": 1.3e-4}
+MIDDLE |= {"metrics": {"correlation": 1, "mind": 2.1}}
+FINE = _LEVEL | {"iterations": 7, "step_vox": 0.57, "radius_vox": 0.7, "blur_vox": 0.1, "momentum": 0.64}
+FINE |= {"force_sigma_vox": 1.7, "field_sigma_vox": 0.45, "signed": 0.25}
+THOROUGH: Settings = {"iterations": 20, "field_spacing_vox": 1}
+# One patient's texture corresponds, so it is matched in wider windows, and by MIND to the end.
+_ONE_PATIENT = _LEVEL | {"radius_vox": 1.65, "signed": 0.15, "floor": 1.5e-3, "momentum": 0.5, "field_sigma_vox": 0.55}
+ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 10, "step_vox": 0.75, "metrics": {"correlation": 1, "mind": 2.5}}
+ONE_PATIENT_MIDDLE |= {"blur_vox": 0.25, "force_sigma_vox": 3, "weak_force": 0.2}
+ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 7, "step_vox": 0.6, "metrics": {"correlation": 1, "mind": 0.6}}
+ONE_PATIENT_FINE |= {"blur_vox": 0.15, "force_sigma_vox": 2.4, "weak_force": 0.4}
 # Where fine detail corresponds, as in the cortex, coarse levels that chase it alias it. So they are stiffer and see
 # correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
-_DETAILED: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "step_vox": 1.2, "momentum": 0, "weak_force": 1.5}
-DETAILED_COARSE = COARSE | _DETAILED | {"radius_vox": 2, "field_sigma_vox": 1.3}
-DETAILED_MIDDLE = MIDDLE | _DETAILED | {"radius_vox": 2.4, "field_sigma_vox": 0.7}
-DETAILED_FINE = FINE | _DETAILED | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
+_DETAILED = _LEVEL | {"step_vox": 1.2, "momentum": 0, "weak_force": 1.5, "force_sigma_vox": 2.3}
+DETAILED_COARSE = _DETAILED | {"iterations": 12, "radius_vox": 2, "blur_vox": 0.2, "field_sigma_vox": 1.3}
+DETAILED_MIDDLE = _DETAILED | {"iterations": 10, "radius_vox": 2.4, "blur_vox": 0.25, "field_sigma_vox": 0.7}
+DETAILED_FINE = _DETAILED | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
 DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42, "weak_force": 1}
-THOROUGH_MIDDLE = MIDDLE | {"iterations": 20, "field_spacing_vox": 1}
 DETAILED_BUDGET = 3  # times the preset's voxels, for one more level, as the air is cut off by then
 WORTH_A_LEVEL = 0.85  # of the last spacing
 FINER_DETAIL = DETAILED_FINE | {"iterations": 16, "radius_vox": 3.5}

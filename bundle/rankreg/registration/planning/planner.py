@@ -116,7 +116,8 @@ class Planner:
 
     def _free(self, trial: Trial) -> Pipeline:
         same_contrast, detailed = self.measured.same_contrast, self.is_detailed(trial)
-        rules = dataclasses.replace(self.rules, detailed=detailed)
+        one_patient = same_contrast and bool(self.measured.same_subject)
+        rules = dataclasses.replace(self.rules, detailed=detailed, one_patient=one_patient)
         levels = rules.free(same_contrast, self.metrics)
         done, levels_done = trial.pipeline, self.rules.trial_levels
         if self.metrics or detailed:  # the trial's own levels do not suit

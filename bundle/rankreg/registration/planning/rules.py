@@ -28,6 +28,7 @@ class Rules:
     noise: float
     preset: constants.Preset = constants.PRESETS["default"]
     detailed: bool = False  # the scans have fine detail that corresponds, as the cortex of two brains does
+    one_patient: bool = False  # in one contrast
 
     def best_rigid(self) -> list[Stage]:
         """From many starts to the best rigid fit at a coarse level."""
@@ -104,12 +105,16 @@ class Rules:
             if not self.fixed.spans.all():
                 coarse = [kind | constants.DETAILED_IN_A_SLICE for kind in coarse]
             return [constants.FIRST, *coarse, constants.DETAILED_FINE]
-        early = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * middles]
-        if self.preset.thorough:  # its trials are the default's, and so is all that is decided by them
-            later = [constants.THOROUGH_MIDDLE] * (len(early) - self.trial_levels)
-            return [*early[: self.trial_levels], *later, constants.FINE]
+        middle, fine = constants.MIDDLE, constants.FINE
+        if self.one_patient:
+            middle, fine = constants.ONE_PATIENT_MIDDLE, constants.ONE_PATIENT_FINE
+        if self.preset.thorough:
+            middle = middle | constants.THOROUGH
+        # The trials' levels stay as they are, and so does all that is decided by them.
+        tried = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * (self.trial_levels - 2)]
+        early = [*tried, *[middle] * (middles + 2 - len(tried))]
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
-        return [*stiffened, constants.FINE]
+        return [*stiffened, fine]
 
     def on_classes(self) -> list[Stage]:
         """After the solver, on a network's class probabilities. Far from the structures, the field stays as it is."""
@@ -231,8 +236,10 @@ class Rules:
             "iterations": max(round(kind["iterations"] * effort * min(2.5e5 / voxels, 1) ** 0.3), 2),
             "metrics": kind["metrics"] | (constants.ACROSS_CONTRASTS if own_metrics and not same_contrast else {}),
             "signed": kind["signed"] if same_contrast else 0.0,
+            # Two contrasts' gradients may cancel.
+            "symmetric": tuple(name for name in kind.get("symmetric", ()) if same_contrast or name == "mind"),
             "radius_vox": round(radius_vox * (1 + constants.NOISE_RADIUS * noise), 1),
-            "floor": round(constants.FLOOR + constants.NOISE_FLOOR * noise**2, 5),
+            "floor": round(kind["floor"] + constants.NOISE_FLOOR * noise**2, 5),
             "blur_vox": round(math.hypot(kind["blur_vox"], constants.NOISE_BLUR * noise), 2),
             "field_sigma_vox": round(kind["field_sigma_vox"] * (1 + constants.NOISE_STIFFNESS * noise), 2),
         }

@@ -9,6 +9,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.image import Image
 from rankreg.registration.matching import Matching
 from rankreg.registration.planning.rules import Rules
+from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.frames import ToFrame, ToLowRank, ToMean
 from rankreg.registration.stages.linear import Linear
@@ -36,6 +37,10 @@ _FEWEST_TO_BLEND = 5  # frames; a blend of fewer is hardly better than one of th
 _RIGID_FLOOR, _ELASTIC_FLOOR = 1e-5, 1e-4  # blocks with less variance count as flat
 # From the first elastic level to the last. Finer voxels add precision; finer waves would follow an enhancing edge.
 _SHORTEST_WAVE_VOX = 8, 16
+_SHEAR_COST = 0.3  # most tissue keeps its volume from frame to frame
+# The fields may hold this many nodes, and this share of the series' voxels more. They are then 0.3 of its size, and a
+# stage keeps up to three copies.
+_SPARE_NODES, _NODES_A_VOXEL = 1e7, 0.1
 _CYCLE_SIGMA_FRAMES = 0.5  # the least smoothing that ties the ends of a cycle together
 
 
@@ -78,7 +83,7 @@ class SeriesRules:
             stages.append(Centring(rigid=True))
         if choices.tissue is not None:
             # A thin wall's Jacobian differs from grid to grid, so the last word is had on the one that is saved.
-            stages.append(VolumeKeeping(choices.tissue, choices.drawn_on, on_voxels=True))
+            stages.append(VolumeKeeping(choices.tissue, choices.drawn_on, node_mm=self._least_node_mm))
         return [*stages, Unfolding()]
 
     def _levels(self) -> list[Stage]:
@@ -120,6 +125,7 @@ class SeriesRules:
                 cubic=n == count - 1 and self._dimensions == 3,  # thick slices need it; a noisy slice does worse
                 equalised=False,
                 shortest_wave_vox=waves[n],
+                shear_cost=_SHEAR_COST,
             )
             stages += [Centring(rigid=True), self._to_others(level, ranks[n])]
         return stages
@@ -128,15 +134,24 @@ class SeriesRules:
         """A heartbeat is itself of low rank, and blurs a mean. So every frame is registered to one sharp frame."""
         reference = self.choices.reference
         frame = reference if isinstance(reference, int) else self.measured.typical_frame
-        levels = Rules(self.grid, self.grid, self.measured.noise).free(same_contrast=True)
+        levels = Rules(self.grid, self.grid, self.measured.noise, one_patient=True).free(same_contrast=True)
         if self.choices.tissue is None:
-            return [ToFrame(level, frame) for level in levels]
+            return [ToFrame(self._affordable(level, level.field_spacing_vox), frame) for level in levels]
         # A thin wall needs a node at each voxel. Each level runs twice, to win back the fit that its volume has cost.
         keeping = VolumeKeeping(self.choices.tissue, self.choices.drawn_on)
         stages: list[Stage] = []
         for level in levels:
-            stages += 2 * [ToFrame(dataclasses.replace(level, field_spacing_vox=1), frame), keeping]
+            stages += 2 * [ToFrame(self._affordable(level, 1), frame), keeping]
         return stages
+
+    def _affordable(self, level: Deformable, node_vox: float) -> Deformable:
+        return dataclasses.replace(level, field_spacing_vox=max(node_vox, self._least_node_mm / level.spacing_mm))
+
+    @property
+    def _least_node_mm(self) -> float:
+        """Between a field's nodes, for all frames' fields to fit in memory. It is 0 if each voxel may have one."""
+        most = _SPARE_NODES / self.frames + _NODES_A_VOXEL * self.grid.voxels
+        return 0 if most >= self.grid.voxels else self._spacing_mm(most ** (1 / self._dimensions))
 
     def _to_others(self, level: Matching, rank: int) -> Stage:
         if self.frames < _FEWEST_TO_BLEND and self.choices.rank is None:

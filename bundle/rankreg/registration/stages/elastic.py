@@ -31,6 +31,7 @@ class Elastic(Matching):
 
     shortest_wave_vox: float = 16  # the field holds no finer detail
     stiffness: float = 0  # the penalty's weight. With 0 it is found: half of the blocks must predict the other half
+    shear_cost: float = 1  # beside that of stretch. Below 1, tissue would sooner slide than change its volume
     matched_shading: bool = False  # broad differences of brightness are taken out first
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
@@ -40,7 +41,7 @@ class Elastic(Matching):
     def _fitted(self, fixed: Scan, moving: Scan, start: Transform) -> Transform:
         matcher = BlockMatcher(fixed, moving, self)
         grid, nodes = matcher.grid, matcher.block_grid
-        waves = _Waves(nodes, self.shortest_wave_vox * self.spacing_mm, fixed.values)
+        waves = _Waves(nodes, self.shortest_wave_vox * self.spacing_mm, self.shear_cost, fixed.values)
         to_voxels = filters.from_blocks(grid.shape, matcher.side)
         voxel_mm, node_mm = (per_axis(each.spacing_mm, fixed.values) for each in (grid, nodes))
         field_mm, gain = start.field_on(nodes) * node_mm, StepGain(constants.ELASTIC_GAIN)
@@ -68,7 +69,7 @@ class Elastic(Matching):
 class _Waves:
     """Fields as sums of cosines. These run on beyond the grid, so that a field may slope at its border."""
 
-    def __init__(self, nodes: Grid, shortest_mm: float, like: Tensor) -> None:
+    def __init__(self, nodes: Grid, shortest_mm: float, shear_cost: float, like: Tensor) -> None:
         lengths = np.where(nodes.spans, np.round(constants.WAVE_MARGIN * np.array(nodes.shape)) * 2, 0) + nodes.shape
         counts = np.minimum(np.ceil(2 * lengths * nodes.spacing_mm / shortest_mm) + 1, lengths)
         self.synthesis = Separable(
@@ -77,8 +78,10 @@ class _Waves:
         self.analysis = self.synthesis.transposed
         self.filled = float(np.prod(nodes.shape / lengths))
         per_wave = per_axis(shortest_mm / (2 * lengths * nodes.spacing_mm), like)
-        frequencies = (voxel_indices(self.synthesis.source_shape, like) * per_wave).square().sum(1, keepdim=True)
-        self.bending = frequencies**2  # 1 for the shortest wave
+        # The squared frequency along each axis, at which that axis's component stretches; and along all three.
+        stretch = (voxel_indices(self.synthesis.source_shape, like) * per_wave).square()
+        total = stretch.sum(1, keepdim=True)
+        self.bending = total * stretch.lerp(total, shear_cost)  # 1 for the shortest wave of stretch
         self.halves = _chequered(nodes.shape, like)
 
     def fit(self, curvature: Tensor, wishes: Tensor, stiffness: float, start: Tensor | None) -> Tensor:

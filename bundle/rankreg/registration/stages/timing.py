@@ -24,7 +24,9 @@ class TemporalSmoothing(Stage):
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         matrices = self._smoothed(np.stack([each.matrix for each in group.transforms]))
-        fields = self._smoothed(torch.stack([each.field for each in group.transforms]).cpu().numpy())
+        fields = torch.stack([each.field for each in group.transforms]).cpu().numpy()
+        for rows in np.moveaxis(fields, -2, 0):  # a row at a time, as smoothing makes two copies
+            rows[:] = self._smoothed(rows)
         return group.with_transforms(
             dataclasses.replace(
                 old,

@@ -38,19 +38,25 @@ class VolumeKeeping(Stage):
     tissue: Image = dataclasses.field(repr=False)  # 1 within it, and 0 elsewhere
     frame: int  # on which it was drawn
     iterations: int = 3
-    on_voxels: bool = False  # the fields first get a node at each voxel of the frames, where they will be saved
+    node_mm: float | None = None  # the fields first get nodes this far apart or, with 0, at each voxel of the frames
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         drawn = group.transforms[self.frame]
-        nodes = group.fixed.grid if self.on_voxels else group.transform.field_grid
+        nodes = self._nodes(group)
         fine = nodes.resized(np.maximum(nodes.shape, group.fixed.grid.shape))
         shares = drawn.resample(self.tissue.values[None, None].to(drawn.field), self.tissue.grid, fine)
         inside = filters.resize(fine.shape, nodes.shape)(shares.prod(1, keepdim=True)) > _LEAST_SHARE
         flows = _Flows(nodes, inside.float())
         return group.with_transforms(self._kept(each, flows) for each in group.transforms)
 
+    def _nodes(self, group: ScanGroup) -> Grid:
+        if self.node_mm is None:
+            return group.transform.field_grid
+        grid = group.fixed.grid
+        return grid.resized(grid.shape_at(np.maximum(self.node_mm, grid.spacing_mm)))
+
     def _kept(self, transform: Transform, flows: "_Flows") -> Transform:
-        if self.on_voxels:
+        if self.node_mm is not None:
             transform = dataclasses.replace(transform, field=transform.field_on(flows.nodes), field_grid=flows.nodes)
         for _ in range(self.iterations):
             growth = jacobian_determinant(transform).clamp_min(_LEAST_JACOBIAN).log()
