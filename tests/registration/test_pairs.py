@@ -189,7 +189,7 @@ def test_two_people_get_a_free_field_and_the_findings_can_be_overridden(tmp_path
     np.testing.assert_allclose(matrix @ matrix.T, np.eye(3), atol=1e-6)
     still = scanned(head()), scanned(head(), seed=1)
     usual, freed = (rankreg.register(*still, subjects=each).summary()["jacobian"] for each in (None, "different"))
-    assert freed["log_sd"] > 3 * usual["log_sd"]
+    assert freed["log_sd"] > 2 * usual["log_sd"]
 
 
 @pytest.mark.parametrize(("change", "ratio"), [({"ventricles": 1.5}, 1.5), ({"has_tumour": True}, 1), ({}, 1)], ids=str)

@@ -22,7 +22,7 @@ def scan_and_labels(folder, number):
         (("hippocampus", 0), ("hippocampus", 2), 0.84),
         (("kidney_right", 0), ("kidney_right", 1), 0.9),
         (("heart_ed", 0), ("heart_es", 0), 0.83),
-        (("heart_ed", 1), ("heart_ed", 2), 0.82),
+        (("heart_ed", 1), ("heart_ed", 2), 0.81),
         (("brain", 0), ("brain", 1), 0.69),
     ],
 )

@@ -89,7 +89,7 @@ def test_storage_order_changes_nothing(tmp_path):
     second = as_itk(
         rankreg.register(sitk.DICOMOrient(FIXED, "SRA"), sitk.DICOMOrient(MOVING, "PIL")).transform, tmp_path
     )
-    assert error_mm(first, second, ORGANS) < 0.02 * VOXEL
+    assert error_mm(first, second, ORGANS) < 0.001 * VOXEL
 
 
 @pytest.mark.parametrize("scale", [0.005, 30])

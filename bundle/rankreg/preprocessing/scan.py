@@ -45,37 +45,37 @@ class Scan:
     @classmethod
     def of(cls, channels: Sequence[Image], mask: Image | None = None, device: torch.device | str = "cpu") -> "Scan":
         """Further channels and the mask may lie on other grids than the first channel."""
-        grid = channels[0].grid
-        weight = None if mask is None else _mask_on(mask, grid)
+        source = channels[0].grid
+        weight = None if mask is None else _reoriented(_mask_on(mask, source), source)
         planes, ranges, missing = [], [], 0
         for channel in channels:
-            image = channel if channel.grid.matches(grid) else _channel_on(channel, grid)
-            bounds = useful_range(image.values if weight is None else image.values[weight])
+            image = channel if channel.grid.matches(source) else _channel_on(channel, source)
+            upright = _reoriented(image.values, source)  # first, as the range is taken from a sample of the voxels
+            bounds = useful_range(upright if weight is None else upright[weight])
             if bounds[0] == bounds[1]:
                 where = "" if mask is None else f" within {mask.name}"
                 raise InputError(f"{image.name}: the image is constant{where}, so there is nothing to align")
             ranges.append(bounds)
-            planes.append(normalised(image.values, bounds))
-            if not math.isfinite(image.values.sum()):
-                finite = image.values.isfinite()
+            planes.append(normalised(upright, bounds))
+            if not math.isfinite(upright.sum()):
+                finite = upright.isfinite()
                 missing += int((~finite).sum())
                 weight = finite if weight is None else weight & finite
                 planes[-1] = _filled(planes[-1], finite)
-        values = torch.stack(planes) if len(planes) > 1 else planes[0][None]
+        grid, values = source.reoriented(), torch.stack(planes) if len(planes) > 1 else planes[0][None]
         if weight is not None and not weight.any():
             raise InputError(f"{channels[0].name}: no voxel counts in all channels and the mask")
         if mask is not None and weight is not None:  # the pyramid should suit the masked part, however small
             sides = np.array(grid.cropped(grid.box_about(weight.numpy())).shape)
             box = grid.box_about(weight.numpy(), sides // 4 + 2)
-            values, weight, grid = values[(slice(None), *box)], weight[box], grid.cropped(box)
+            values, weight, grid = values[:, *box].contiguous(), weight[box].contiguous(), grid.cropped(box)
         low, high = ranges[0]
         zero = low / (low - high)
-        kept = None if weight is None else _reoriented(weight[None], grid).to(device, torch.float32)
         return cls(
-            _reoriented(values, grid).to(device),
-            grid.reoriented(),
-            channels[0].grid,
-            kept,
+            values[None].to(device),
+            grid,
+            source,
+            None if weight is None else weight[None, None].to(device, torch.float32),
             missing,
             zero if zero < _BELOW_ZERO else None,
             zero >= _BELOW_ZERO and _AIR_HU <= low <= _FAT_HU,
@@ -183,10 +183,10 @@ class Scan:
         return Scan(placed[:, :channels], grid, self.source, placed[:, channels:].prod(1, keepdim=True))
 
 
-def _reoriented(channels: Tensor, grid: Grid) -> Tensor:
+def _reoriented(volume: Tensor, grid: Grid) -> Tensor:
     order, flipped = grid.standard_axes()
-    channels = channels.permute(0, *(axis + 1 for axis in order))
-    return (channels.flip([axis + 1 for axis in flipped]) if flipped else channels).contiguous()[None]
+    volume = volume.permute(*order)
+    return (volume.flip(flipped) if flipped else volume).contiguous()
 
 
 def _channel_on(channel: Image, grid: Grid) -> Image:

@@ -118,8 +118,8 @@ COARSE |= {"force_sigma_vox": 2.2, "field_sigma_vox": 1, "floor": 3.5e-4, "metri
 MIDDLE = _WITH_MIND | {"iterations": 10, "step_vox": 0.66, "radius_vox": 0.9, "signed": 0.1, "weak_force": 0.2}
 MIDDLE |= {"blur_vox": 0.2, "force_sigma_vox": 2.5, "field_sigma_vox": 0.5, "floor": 1.3e-4}
 MIDDLE |= {"metrics": {"correlation": 1, "mind": 2.1}}
-FINE = _LEVEL | {"iterations": 7, "step_vox": 0.57, "radius_vox": 0.7, "blur_vox": 0.1, "momentum": 0.64}
-FINE |= {"force_sigma_vox": 1.7, "field_sigma_vox": 0.45, "signed": 0.25}
+FINE = _LEVEL | {"iterations": 7, "step_vox": 0.47, "radius_vox": 0.7, "blur_vox": 0.25, "momentum": 0.64}
+FINE |= {"force_sigma_vox": 2, "field_sigma_vox": 0.45, "signed": 0.25}
 THOROUGH: Settings = {"iterations": 20, "field_spacing_vox": 1}
 # One patient's texture corresponds, so it is matched in wider windows, and by MIND to the end.
 _ONE_PATIENT = _LEVEL | {"radius_vox": 1.65, "signed": 0.15, "floor": 1.5e-3, "momentum": 0.5, "field_sigma_vox": 0.55}
@@ -129,11 +129,13 @@ ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 7, "step_vox": 0.6, "metrics": 
 ONE_PATIENT_FINE |= {"blur_vox": 0.15, "force_sigma_vox": 2.4, "weak_force": 0.4}
 # Where fine detail corresponds, as in the cortex, coarse levels that chase it alias it. So they are stiffer and see
 # correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
-_DETAILED = _LEVEL | {"step_vox": 1.2, "momentum": 0, "weak_force": 1.5, "force_sigma_vox": 2.3}
+_DETAILED = _LEVEL | {"step_vox": 0.9, "momentum": 0, "weak_force": 1.5, "force_sigma_vox": 2.3}
+_DETAILED |= {"symmetric": ("correlation",)}
 DETAILED_COARSE = _DETAILED | {"iterations": 12, "radius_vox": 2, "blur_vox": 0.2, "field_sigma_vox": 1.3}
 DETAILED_MIDDLE = _DETAILED | {"iterations": 10, "radius_vox": 2.4, "blur_vox": 0.25, "field_sigma_vox": 0.7}
-DETAILED_FINE = _DETAILED | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
-DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42, "weak_force": 1}
+DETAILED_FINE = _LEVEL | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
+DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42}
+DETAILED_FINE |= {"momentum": 0.4, "weak_force": 1}
 DETAILED_BUDGET = 3  # times the preset's voxels, for one more level, as the air is cut off by then
 WORTH_A_LEVEL = 0.85  # of the last spacing
 FINER_DETAIL = DETAILED_FINE | {"iterations": 16, "radius_vox": 3.5}

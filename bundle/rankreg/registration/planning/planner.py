@@ -119,6 +119,8 @@ class Planner:
         one_patient = same_contrast and bool(self.measured.same_subject)
         rules = dataclasses.replace(self.rules, detailed=detailed, one_patient=one_patient)
         levels = rules.free(same_contrast, self.metrics)
+        if self.measured.blank:  # its edge is in one scan alone, and must not pull
+            levels = [dataclasses.replace(level, symmetric=()) for level in levels]
         done, levels_done = trial.pipeline, self.rules.trial_levels
         if self.metrics or detailed:  # the trial's own levels do not suit
             done = trial.begun.then(levels[1:levels_done])
