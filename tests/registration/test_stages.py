@@ -80,3 +80,14 @@ def test_edges_that_one_scan_draws_further_out_are_not_taken_for_a_shift():
     )
     assert misled.displacement_mm().norm(dim=0).mean() > 0.3
     assert found.displacement_mm().norm(dim=0).mean() < 0.15
+
+
+@pytest.mark.parametrize(("symmetric", "share"), [((), 0), (("mse",), 0.5)])
+def test_a_symmetric_force_follows_the_mean_of_both_gradients(symmetric, share):
+    pair = group_of([phantom(seed, (14, 20, 20), 4.0)[0] for seed in (0, 1)])
+    objective = solver.Objective(pair, Deformable(4, 1, 0.4, {"mse": 1}, symmetric=symmetric))
+    force = objective.force(Rigid(pair.transforms, objective.grid, Schedule(4, 1, 0.4)))[0].numpy()
+    fixed, moving = (scan.values[0, 0].numpy() for scan in (pair.fixed, pair.moving))
+    expected = (fixed - moving) * np.gradient(share * fixed + (1 - share) * moving)
+    inner = np.s_[:, 1:-1, 1:-1, 1:-1]
+    assert np.corrcoef(force[inner].ravel(), expected[inner].ravel())[0, 1] > 0.9999

@@ -28,18 +28,19 @@ from rankreg.registration.stages.preparation import BlankMask
 class Signs(NamedTuple):
     """Each is higher for a worse result."""
 
-    misfit: float  # the negative logarithm of the agreement
-    pull: float  # in coarse voxels
+    misfit: float  # the negative logarithm of the agreement in the middle
+    hollow: float  # how far that exceeds the whole body's: the outline matches, and what lies within does not
+    pull: float  # the logarithm of coarse voxels
     distortion: float  # a share of the body
     uncovered: float = 0  # a share of the smaller scan
     round_trip: float = 0  # the logarithm of 1 + its error, in percent of the scan's size
-    patient_round_trip: float = 0  # the same again for one patient, whose two directions should agree closely
+    outdone: float = 0  # by how much the other direction's answer fits better, as a misfit
 
 
 # `python -m tests.benchmarks.failures fit` gives these five, by logistic regression on the training splits.
-USUAL = Signs(0.56, 0.02, 0.01, 0.05, 1.38, 0.0)  # of good results
-SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.1, 26.3, 11.6, 3.5), 2.39
-FAILURE_WEIGHTS, FAILED = Signs(2.0, 24.9, 8.2, 0.0, 1.1, 0.8), 4.11
+USUAL = Signs(0.48, -0.07, -2.82, 0.0, 0.08, 1.31, 0.0)  # of good results
+SUSPICION_WEIGHTS, SUSPICIOUS = Signs(2.8, 0.6, 1.2, 10.2, 5.0), 2.73
+FAILURE_WEIGHTS, FAILED = Signs(1.3, 2.4, 1.6, 3.0, 0.0, 1.4, 1.0), 3.44
 
 LEAST_OVERLAP = 0.15  # of the smaller scan
 MOST_DISTORTION = {True: 0.05, False: 0.3}  # for one patient and for two. Good training runs reach 0.04 and 0.27
@@ -48,7 +49,7 @@ MIRROR_LEAD = 1.22  # one in 360 has more
 _HALF_TURN_DEGREES = 135  # and more. It can stand in for a mirror, in anatomy that is nearly symmetrical
 _CLEAR_LEAD = 1.5  # in agreement
 _INFORMATION_SIDE, _DETAIL_SIDE = 28, 64  # voxels across the smaller scan
-_MOST_PULL = 0.1  # two contrasts pull a little even when aligned, so this sign must not outvote the others
+_LEAST_PULL = 0.01  # in coarse voxels; any less is as good as none
 _NAMED_SHARE = 0.5  # of the strongest sign's weight; weaker ones are not named
 _MIRROR_TEXT = "one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"
 _UNPLANNED = Plan("deformable", same_contrast=True, stages=())  # a network's
@@ -98,14 +99,17 @@ class Inspection:
     def glance(self) -> Signs:
         """The signs that need no second opinion."""
         seen = self.comparison
-        misfit = -math.log(seen.agreement + CHANCE_AGREEMENT)
-        return Signs(misfit, min(seen.pull_vox, _MOST_PULL), seen.distorted, 1 - seen.overlap)
+        misfit, pull = _misfit(seen.middle_agreement), math.log(seen.pull_vox + _LEAST_PULL)
+        return Signs(misfit, misfit - _misfit(seen.agreement), pull, seen.distorted, 1 - seen.overlap)
 
     @functools.cached_property
     def signs(self) -> Signs:
         _, error_mm = self._round_trip
         round_trip = math.log1p(100 * error_mm / self.second_opinions.size_mm)
-        return self.glance._replace(round_trip=round_trip, patient_round_trip=round_trip * self.plan.same_subject)
+        reverse = self.second_opinions.reverse.inverse()
+        other = Comparison(self.pair.fixed, self.pair.moving, reverse, self.plan.same_contrast)
+        outdone = max(self.glance.misfit - _misfit(other.middle_agreement), 0)
+        return self.glance._replace(round_trip=round_trip, outdone=outdone)
 
     @functools.cached_property
     def second_opinions(self) -> SecondOpinions:
@@ -147,9 +151,9 @@ class Inspection:
         """The checks that speak most against the result, the strongest first."""
         parts = Signs(*weighed(self.signs, FAILURE_WEIGHTS))
         weights: dict[Check, float] = {
-            "mismatch": parts.misfit + parts.pull,
+            "mismatch": parts.misfit + parts.hollow + parts.pull,
             "volume": parts.distortion,
-            "directions": parts.round_trip + parts.patient_round_trip,
+            "directions": parts.round_trip + parts.outdone,
         }
         strongest = max(*weights.values(), 0)
         if self.is_too_distorted:
@@ -171,6 +175,10 @@ class Inspection:
             text = f"registering in the other direction gives another answer, {mean_mm:.3g} mm away"
             return Finding(check, text, seen.place_of_most(errors_mm))
         return Finding(check, f"{seen.unmatched:.0%} of the tissue does not match the other scan", seen.worst_match())
+
+
+def _misfit(agreement: float) -> float:
+    return -math.log(agreement + CHANCE_AGREEMENT)
 
 
 def weighed(signs: Signs, weights: Signs) -> np.ndarray:

@@ -23,6 +23,7 @@ _BLOCK_FLOOR = 1e-4
 _MATCHED = 0.3  # a block with a lower correlation looks unrelated
 _LEAST_JACOBIAN = 0.01  # stands in for that of a fold, which has no logarithm
 _PLACE_SIGMA_VOX = 2
+_REGION_SIGMA_BLOCKS = 1  # over a region, the pulls that noise makes cancel
 _TINY = 1e-9
 
 
@@ -61,8 +62,13 @@ class Comparison:
 
     @property
     def agreement(self) -> float:
-        """The mean square of the blocks' correlations. The middle counts most, as scans are framed on what matters."""
-        z, y, x = (1 - ((2 * np.arange(side) + 1) / side - 1) ** 2 for side in self._match.shape)
+        """The mean square of the blocks' correlations."""
+        return _mean(self._match**2, self._voxels)
+
+    @property
+    def middle_agreement(self) -> float:
+        """The same about the middle, as scans are framed on what matters."""
+        z, y, x = ((1 - ((2 * np.arange(side) + 1) / side - 1) ** 2) ** 4 for side in self._match.shape)
         return _mean(self._match**2, self._voxels * z[:, None, None] * y[:, None] * x)
 
     @property
@@ -72,10 +78,11 @@ class Comparison:
 
     @property
     def pull_vox(self) -> float:
-        """How far the blocks would still shift the whole scan. It is near 0 once a registration has converged."""
+        """How far the blocks would still shift their regions. It is near 0 once a registration has converged."""
         weight = self._voxels * self._match
-        slope = (weight * self._slope).sum((1, 2, 3))
-        return float(np.linalg.norm(slope) / (np.sum(weight * np.trace(self._curvature)) + _TINY))
+        parts = weight * np.concatenate([self._slope, np.trace(self._curvature)[None]])
+        regional = ndimage.gaussian_filter(parts, _REGION_SIGMA_BLOCKS, mode="constant", axes=(1, 2, 3))
+        return float(np.linalg.norm(regional[:3], axis=0).sum() / (regional[3].sum() + _TINY))
 
     @functools.cached_property
     def log_jacobian(self) -> np.ndarray:
