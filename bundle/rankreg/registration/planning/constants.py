@@ -87,6 +87,7 @@ BLURRED = 1.6  # the ratio of the two scans' pixels
 LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
 
 INFORMATION_VOXELS = 2e5  # are plenty for a rigid fit by mutual information
+SLIDE_HANDICAP = 0.06  # by which that fit must win, for each voxel of the search that it has moved the scan
 
 # Elastic levels
 _ELASTIC: Settings = {"iterations": 6, "floor": 1e-4}

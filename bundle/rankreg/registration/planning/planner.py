@@ -5,6 +5,7 @@ import dataclasses
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
+from rankreg.registration.placement import distance_mm
 from rankreg.registration.planning import constants, measurements
 from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Metrics, Rules
@@ -67,7 +68,13 @@ class Planner:
         if same_contrast or not self.trials.one_is_ct:
             return by_blocks
         # In a head, blocks slide the skull's edges onto the scalp's. In a limb, it is mutual information that slides.
-        return max(by_blocks, by_blocks.then(self.rules.by_information(kind)), key=self._by_both_measures)
+        by_information = by_blocks.then(self.rules.by_information(kind))
+        matrices = by_blocks.group.transform.matrix, by_information.group.transform.matrix
+        handicap = (
+            1 + constants.SLIDE_HANDICAP * distance_mm(*matrices, self.rules.fixed) / self.rules.coarse_spacing_mm
+        )
+        is_better = self._by_both_measures(by_information) > handicap * self._by_both_measures(by_blocks)
+        return by_information if is_better else by_blocks
 
     def _by_both_measures(self, fit: Pipeline) -> float:
         return Agreement(fit.group, self.rules.judged_spacing_mm).mean * self._information(fit)
