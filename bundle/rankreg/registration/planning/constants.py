@@ -113,7 +113,7 @@ _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4,
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
 FIRST = _LEVEL | {"iterations": 10, "step_vox": 0.48, "radius_vox": 3.4, "blur_vox": 0.15, "floor": 3e-4}
 FIRST |= {"force_sigma_vox": 4.8, "field_sigma_vox": 1.8, "momentum": 0.83, "symmetric": ("correlation",)}
-_WITH_MIND = _LEVEL | {"symmetric": ("mind",), "momentum": 0.6}
+_WITH_MIND: Settings = _LEVEL | {"symmetric": ("mind",), "momentum": 0.6}
 COARSE = _WITH_MIND | {"iterations": 12, "step_vox": 0.55, "radius_vox": 1.6, "blur_vox": 0.25}
 COARSE |= {"force_sigma_vox": 2.2, "field_sigma_vox": 1, "floor": 3.5e-4, "metrics": {"correlation": 1, "mind": 1.4}}
 MIDDLE = _WITH_MIND | {"iterations": 10, "step_vox": 0.66, "radius_vox": 0.9, "signed": 0.1, "weak_force": 0.2}

@@ -112,7 +112,7 @@ class Rules:
             middle = middle | constants.THOROUGH
         # The trials' levels stay as they are, and so does all that is decided by them.
         tried = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * (self.trial_levels - 2)]
-        early = [*tried, *[middle] * (middles + 2 - len(tried))]
+        early: list[constants.Settings] = [*tried, *[middle] * (middles + 2 - len(tried))]
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
         return [*stiffened, fine]
 
