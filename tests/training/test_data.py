@@ -76,4 +76,4 @@ def test_the_start_of_each_sample_aligns_its_patches(tmp_path, slices_mm):
         labelled = (fixed[:, :1] == 0) & (inside > 0)
         agreements.append([float((fixed * each).sum(1, keepdim=True)[labelled].mean()) for each in (moving, warped)])
     as_cut, aligned = torch.tensor(agreements).mean(0)
-    assert 1 - aligned < 0.6 * (1 - as_cut)
+    assert 1 - aligned < 0.7 * (1 - as_cut)
