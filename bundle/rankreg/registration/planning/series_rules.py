@@ -40,7 +40,7 @@ _SHORTEST_WAVE_VOX = 8, 16
 _SHEAR_COST = 0.3  # most tissue keeps its volume from frame to frame
 # The fields may hold this many nodes, and this share of the series' voxels more. They are then 0.3 of its size, and a
 # stage keeps up to three copies.
-_SPARE_NODES, _NODES_A_VOXEL = 1e7, 0.1
+_SPARE_NODES, _NODES_A_VOXEL = 3e6, 0.1
 _CYCLE_SIGMA_FRAMES = 0.5  # the least smoothing that ties the ends of a cycle together
 
 
