@@ -113,5 +113,10 @@ class BlockMatcher:
         return BlockShifts(blocks.slope * weight[:, None], curvature, blocks.normal)
 
 
+def times(curvature: Tensor, vectors: Tensor) -> Tensor:
+    """Each block's matrix times its vector."""
+    return (curvature * vectors[:, None]).sum(2)
+
+
 def _total(values: Tensor) -> Tensor:
     return values.sum((1, 2, 3), keepdim=True)

@@ -109,7 +109,7 @@ FIRST_SIDE = 20  # voxels across the first; coarser levels match the wrong struc
 LARGEST_ZOOM = 1.9  # from one level to the next
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
-# Smoothing relaxes from coarse to fine. MIND pays for its three channels at the middle scales only.
+# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels at the middle scales only.
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
 FIRST = _LEVEL | {"iterations": 10, "step_vox": 0.48, "radius_vox": 3.4, "blur_vox": 0.15, "floor": 3e-4}
 FIRST |= {"force_sigma_vox": 4.8, "field_sigma_vox": 1.8, "momentum": 0.83, "symmetric": ("correlation",)}

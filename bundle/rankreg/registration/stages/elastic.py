@@ -14,7 +14,7 @@ from rankreg.ops.constants import per_axis, voxel_indices
 from rankreg.ops.separable import Band, Separable
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
-from rankreg.registration.matching import BlockMatcher, Matching
+from rankreg.registration.matching import BlockMatcher, Matching, times
 from rankreg.registration.optimizers import StepGain, conjugate_gradients
 from rankreg.registration.planning import constants
 
@@ -54,7 +54,7 @@ class Elastic(Matching):
             scale = curvature.diagonal(0, 1, 2).mean() + _TINY
             curvature = curvature / scale
             # Each block's wish is for the whole displacement, so that the penalty sees earlier levels' work too.
-            wishes = shifts.slope / (voxel_mm * scale) + _times(curvature, field_mm)
+            wishes = shifts.slope / (voxel_mm * scale) + times(curvature, field_mm)
             if not stiffness:
                 stiffness, amplitudes = waves.cross_validated(curvature, wishes)
             amplitudes = waves.fit(curvature, wishes, stiffness, amplitudes)
@@ -89,7 +89,7 @@ class _Waves:
         penalty = stiffness * self.bending + _LEAST_PENALTY
 
         def system(amplitudes: Tensor) -> Tensor:
-            return self.analysis(_times(curvature, self.synthesis(amplitudes))).addcmul_(penalty, amplitudes)
+            return self.analysis(times(curvature, self.synthesis(amplitudes))).addcmul_(penalty, amplitudes)
 
         target = self.analysis(wishes)
         start = torch.zeros_like(target) if start is None else start
@@ -102,16 +102,12 @@ class _Waves:
         for stiffness in constants.STIFFNESSES:
             amplitudes = self.fit(curvatures, wishes, stiffness, None if best is None else best[1])
             predicted = self.synthesis(amplitudes).flip(0)
-            error = float((predicted * (_times(curvatures, predicted) - 2 * wishes)).sum())
+            error = float((predicted * (times(curvatures, predicted) - 2 * wishes)).sum())
             if best is not None and error > least_error:
                 break
             least_error, best = error, (stiffness, amplitudes)
         assert best is not None
         return best[0], best[1].mean(0, keepdim=True)
-
-
-def _times(curvature: Tensor, field: Tensor) -> Tensor:
-    return (curvature * field[:, None]).sum(2)
 
 
 def _chequered(shape: tuple[int, ...], like: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from rankreg.geometry.transform import Transform, translation
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
-from rankreg.registration.matching import BlockMatcher, Matching
+from rankreg.registration.matching import BlockMatcher, Matching, times
 from rankreg.registration.optimizers import Affine, Rigid, StepGain
 from rankreg.registration.placement import near_headers
 from rankreg.registration.planning import constants
@@ -130,7 +130,7 @@ def _normal_equations(
     moments = (shifts.curvature.flatten(3) @ powers).double().cpu().numpy()
     curvature = moments.reshape(-1, 3, 3, 4, 4).transpose(0, 1, 3, 2, 4).reshape(-1, 12, 12)
     if edge_offset:  # a thirteenth unknown, which shifts each block along its normal. It is eliminated at once
-        response = (shifts.curvature * shifts.normal[:, None]).sum(2)
+        response = times(shifts.curvature, shifts.normal)
         coupling = _along_affine(response, powers)
         own_curvature, own_slope = (_summed(shifts.normal * each) for each in (response, shifts.slope))
         explained = coupling / (own_curvature + 1e-20)
