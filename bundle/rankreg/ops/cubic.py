@@ -11,9 +11,29 @@ from torch import Tensor
 
 from rankreg.ops.constants import per_axis, voxel_indices
 from rankreg.ops.dispatch import fused, helper, kernel, output
-from rankreg.ops.lanes import WIDTH, flat_index, floor, gather_pairs, maximum, minimum, splat, store
-from rankreg.ops.runs import count_runs, planes, rows_and_columns, run_of
-from rankreg.ops.sampling import NO_FIELD, is_inside, matrix_rows, positions, read_at, sample_torch
+from rankreg.ops.lanes import (
+    WIDTH,
+    flat_index,
+    floor,
+    gather_fours,
+    load_whole,
+    maximum,
+    minimum,
+    splat,
+    store,
+    store_whole,
+)
+from rankreg.ops.runs import RUN, count_runs, planes, rows_and_columns, run_of
+from rankreg.ops.sampling import (
+    NO_FIELD,
+    is_inside,
+    keep_fractions,
+    kept_fractions,
+    matrix_rows,
+    positions,
+    read_at,
+    sample_torch,
+)
 from rankreg.ops.separable import Band, Separable
 
 _NEGLIGIBLE = 1e-5
@@ -70,10 +90,10 @@ def _weights(t: Any) -> tuple[Any, Any, Any, Any]:
 
 
 @helper
-def _taps(position: Any, size: int) -> tuple[Any, Any]:
+def _cell(position: Any, size: int) -> tuple[Any, Any]:
     clamped = minimum(maximum(position, 0), size - _PADDING - 1)
     lower = floor(clamped)
-    return lower, _weights(clamped - lower)
+    return lower, clamped - lower
 
 
 @kernel
@@ -83,21 +103,25 @@ def _sample_cubic(source: Any, offsets: Any, matrix: Any, result: Any) -> None:
     for job in prange(count_runs(out)):
         b, z, first, end = run_of(job, out)
         rows, first_channel = matrix_rows(matrix, b), min(b, source.shape[0] - 1) * channels
-        for i in range(first, end, WIDTH):
+        corners, fractions = np.empty(RUN, np.int32), np.empty((RUN // WIDTH, 3 * WIDTH), np.float32)
+        for n, i in enumerate(range(first, end, WIDTH)):
             y, x = rows_and_columns(i, first, columns)
             pz, py, px = read_at(field, rows, b, z, i, y, x)
             inside = is_inside(pz, py, px, depth - _PADDING, height - _PADDING, width - _PADDING)
             store(out, (b, channels, z, i), inside)
-            (lz, wz), (ly, wy), (lx, wx) = _taps(pz, depth), _taps(py, height), _taps(px, width)
-            index = flat_index(lz, ly, lx, height, width)
-            for c in range(channels):
+            (lz, tz), (ly, ty), (lx, tx) = _cell(pz, depth), _cell(py, height), _cell(px, width)
+            store_whole(corners, (n * WIDTH,), flat_index(lz, ly, lx, height, width))
+            keep_fractions(fractions, n, tz, ty, tx)
+        for c in range(channels):
+            for n, i in enumerate(range(first, end, WIDTH)):
+                index, (tz, ty, tx) = load_whole(corners, (n * WIDTH,)), kept_fractions(fractions, n)
+                wz, wy, wx = _weights(tz), _weights(ty), _weights(tx)
                 value = splat(0)
                 for plane in range(4):
                     in_plane = splat(0)
                     for row in range(4):
                         start = (((first_channel + c) * depth + plane) * height + row) * width
-                        c0, c1 = gather_pairs(source, start, index)
-                        c2, c3 = gather_pairs(source, start + 2, index)
+                        c0, c1, c2, c3 = gather_fours(source, start, index)
                         in_plane = in_plane + wy[row] * (wx[0] * c0 + wx[1] * c1 + wx[2] * c2 + wx[3] * c3)
                     value = value + wz[plane] * in_plane
                 store(out, (b, c, z, i), value)

@@ -175,12 +175,13 @@ def load(_: Any, array: Any, index: Any, outside: Any) -> Any:
 
 @intrinsic
 def load_whole(_: Any, array: Any, index: Any) -> Any:
-    """As `load`, where the caller knows that all eight values lie in the array."""
+    """As `load`, where the caller knows that all eight values lie in the array. It may hold int32 too."""
+    kind, vector = (floats, _FLOATS) if array.dtype == types.float32 else (integers, _INTEGERS)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_locate(context, builder, signature, args)[0], align=4)
+        return builder.bitcast(builder.load(_locate(context, builder, signature, args)[0], align=4), vector)
 
-    return floats(array, index), generate
+    return kind(array, index), generate
 
 
 @intrinsic
@@ -194,6 +195,17 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
                 builder.store(args[2], address, align=4)
             with masked:
                 _call(builder, "llvm.masked.store.v8f32.p0", ir.VoidType(), args[2], address, _I32(4), mask)
+        return context.get_dummy_value()
+
+    return types.none(array, index, value), generate
+
+
+@intrinsic
+def store_whole(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """As `store`, where the caller knows that all eight values lie in the array. They may be integers too."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(builder.bitcast(args[2], _FLOATS), _locate(context, builder, signature, args)[0], align=4)
         return context.get_dummy_value()
 
     return types.none(array, index, value), generate
@@ -229,3 +241,30 @@ def gather_pairs(_: Any, array: Any, offset: Any, index: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, both)
 
     return types.UniTuple(floats, 2)(array, offset, index), generate
+
+
+@intrinsic
+def gather_fours(_: Any, array: Any, offset: Any, index: Any) -> Any:
+    """As `gather_pairs`, for four values in a row."""
+    four = ir.VectorType(ir.FloatType(), 4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        origin = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+
+        def fetched(lane: int) -> Any:
+            address = builder.gep(origin, [builder.zext(builder.extract_element(args[2], _I32(lane)), _I64)])
+            return builder.load(builder.bitcast(address, four.as_pointer()), align=4)
+
+        def shuffled(first: Any, second: Any, order: tuple[int, ...]) -> Any:
+            return builder.shuffle_vector(first, second, ir.Constant(_INTEGERS, list(order)))
+
+        # Each half of a vector is one row of a 4×4 matrix, which two rounds of shuffles transpose.
+        rows = [builder.shuffle_vector(fetched(lane), fetched(lane + 4), _RAMP) for lane in range(4)]
+        columns = []
+        for interleaving in ((0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)):
+            upper, lower = shuffled(rows[0], rows[1], interleaving), shuffled(rows[2], rows[3], interleaving)
+            for pairing in ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)):
+                columns.append(shuffled(upper, lower, pairing))
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(floats, 4)(array, offset, index), generate

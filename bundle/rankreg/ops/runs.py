@@ -10,7 +10,7 @@ import numpy as np
 from rankreg.ops.dispatch import helper, unravel
 from rankreg.ops.lanes import floor, ramp
 
-_RUN = 4096  # voxels; a large plane has several runs, so 2-D images are threaded too
+RUN = 4096  # voxels; a large plane has several runs, so 2-D images are threaded too
 
 
 @helper
@@ -22,14 +22,14 @@ def planes(volume: Any) -> Any:
 @helper
 def count_runs(volume: Any) -> int:
     """For an array from `planes`."""
-    return volume.shape[0] * volume.shape[2] * ((volume.shape[3] + _RUN - 1) // _RUN)
+    return volume.shape[0] * volume.shape[2] * ((volume.shape[3] + RUN - 1) // RUN)
 
 
 @helper
 def run_of(job: int, volume: Any) -> tuple[int, int, int, int]:
     """The batch entry, the plane, and the first and the end voxel."""
-    b, z, run = unravel(job, volume.shape[2], (volume.shape[3] + _RUN - 1) // _RUN)
-    return b, z, run * _RUN, min(run * _RUN + _RUN, volume.shape[3])
+    b, z, run = unravel(job, volume.shape[2], (volume.shape[3] + RUN - 1) // RUN)
+    return b, z, run * RUN, min(run * RUN + RUN, volume.shape[3])
 
 
 @helper

@@ -22,12 +22,14 @@ from rankreg.ops.lanes import (
     gather_pairs,
     if_between,
     load,
+    load_whole,
     maximum,
     minimum,
     splat,
     store,
+    store_whole,
 )
-from rankreg.ops.runs import count_runs, planes, rows_and_columns, run_of
+from rankreg.ops.runs import RUN, count_runs, planes, rows_and_columns, run_of
 
 _IDENTITY = np.eye(4, dtype=np.float32)[None]
 NO_FIELD = np.empty((0, 3, 0, 0, 0), np.float32)
@@ -198,13 +200,15 @@ def is_inside(z: Any, y: Any, x: Any, depth: int, height: int, width: int) -> An
 
 @kernel
 def _sample(source: Any, offsets: Any, matrix: Any, true_width: int, mode: int, result: Any) -> None:
+    """Finds a run's cells, and then reads one channel at a time. One loop would outgrow the registers and the cache."""
     field, out, columns = planes(offsets), planes(result), result.shape[4]
     _, channels, depth, height, width = source.shape
     next_row, next_plane = width * min(height - 1, 1), width * height * min(depth - 1, 1)
     for job in prange(count_runs(out)):
         b, z, first, end = run_of(job, out)
         rows, first_channel = matrix_rows(matrix, b), min(b, source.shape[0] - 1) * channels
-        for i in range(first, end, WIDTH):
+        corners, fractions = np.empty(RUN, np.int32), np.empty((RUN // WIDTH, 3 * WIDTH), np.float32)
+        for n, i in enumerate(range(first, end, WIDTH)):
             y, x = rows_and_columns(i, first, columns)
             pz, py, px = read_at(field, rows, b, z, i, y, x)
             if out.shape[1] > channels:
@@ -212,9 +216,12 @@ def _sample(source: Any, offsets: Any, matrix: Any, true_width: int, mode: int, 
             if mode == _NEAREST:
                 pz, py, px = floor(pz + 0.5), floor(py + 0.5), floor(px + 0.5)
             (lz, tz), (ly, ty), (lx, tx) = _cell(pz, depth), _cell(py, height), _cell(px, width)
-            index = flat_index(lz, ly, lx, height, width)
-            for c in range(channels):
-                start = (first_channel + c) * depth * height * width
+            store_whole(corners, (n * WIDTH,), flat_index(lz, ly, lx, height, width))
+            keep_fractions(fractions, n, tz, ty, tx)
+        for c in range(channels):
+            start = (first_channel + c) * depth * height * width
+            for n, i in enumerate(range(first, end, WIDTH)):
+                index, (tz, ty, tx) = load_whole(corners, (n * WIDTH,)), kept_fractions(fractions, n)
                 a0, a1 = gather_pairs(source, start, index)
                 b0, b1 = gather_pairs(source, start + next_row, index)
                 c0, c1 = gather_pairs(source, start + next_plane, index)
@@ -225,6 +232,18 @@ def _sample(source: Any, offsets: Any, matrix: Any, true_width: int, mode: int, 
                 if mode == _COMPOSE:
                     value = value + load(field, (min(b, len(field) - 1), c, z, i), 0)
                 store(out, (b, c, z, i), value)
+
+
+@helper
+def keep_fractions(fractions: Any, n: int, z: Any, y: Any, x: Any) -> None:
+    store_whole(fractions, (n, 0), z)
+    store_whole(fractions, (n, WIDTH), y)
+    store_whole(fractions, (n, 2 * WIDTH), x)
+
+
+@helper
+def kept_fractions(fractions: Any, n: int) -> tuple[Any, Any, Any]:
+    return load_whole(fractions, (n, 0)), load_whole(fractions, (n, WIDTH)), load_whole(fractions, (n, 2 * WIDTH))
 
 
 @kernel

@@ -115,7 +115,8 @@ class BlockMatcher:
 
 def times(curvature: Tensor, vectors: Tensor) -> Tensor:
     """Each block's matrix times its vector."""
-    return (curvature * vectors[:, None]).sum(2)
+    (first, second, third), (z, y, x) = curvature.unbind(2), vectors.split(1, 1)
+    return (first * z).addcmul_(second, y).addcmul_(third, x)
 
 
 def _total(values: Tensor) -> Tensor:

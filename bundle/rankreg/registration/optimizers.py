@@ -181,14 +181,19 @@ def conjugate_gradients(
     system: Callable[[Tensor], Tensor], target: Tensor, start: Tensor, preconditioner: Tensor, steps: int
 ) -> Tensor:
     """Approach the x for which `system(x)` is `target`, for a linear, symmetric and positive system."""
-    solution, residual = start, target - system(start)
+    solution, residual = start.clone(), target - system(start)
     direction = preconditioner * residual
-    energy = (residual * direction).sum()
+    energy = _dot(residual, direction)
     for _ in range(steps):
         response = system(direction)
-        length = energy / ((direction * response).sum() + 1e-30)
-        solution, residual = solution.addcmul(direction, length), residual.addcmul(response, length, value=-1)
+        length = energy / (_dot(direction, response) + 1e-30)
+        solution.addcmul_(direction, length)
+        residual.addcmul_(response, length, value=-1)
         eased = preconditioner * residual
-        energy, before = (residual * eased).sum(), energy
+        energy, before = _dot(residual, eased), energy
         direction = eased.addcmul_(direction, energy / (before + 1e-30))
     return solution
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return first.flatten() @ second.flatten()

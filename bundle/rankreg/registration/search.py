@@ -1,6 +1,7 @@
 """A global search for where one scan lies in the other: every turn at a glance, then every shift by FFT."""
 
 import dataclasses
+import math
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from rankreg.registration.placement import base_rotation, coarse_spacing, matche
 from rankreg.registration.planning import constants
 
 Turns = Literal["usual", "quick", "thorough"]
+_FFT_VOXELS = 2**17  # are transformed at a time, so that they stay in the cache
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
 
 
@@ -77,16 +79,22 @@ def _best_placements(fixed: Scan, moving: Scan, spacing_mm: float, turns: np.nda
     # Full padding would cost four times as much. With less, large shifts wrap round, which only adds noise.
     needed = np.maximum(near.shape, far.shape) + np.minimum(near.shape, far.shape) // 4
     size = _FAST_FFT_SIZES[np.searchsorted(_FAST_FFT_SIZES, needed)].tolist()
-    spectra = torch.fft.rfftn(sources, size).mul_(torch.fft.rfftn(target, size).conj())
-    shading, edges = torch.fft.irfftn(spectra, size).flatten(2).unbind(1)
-    scores = _agreement(shading, edges).cpu().numpy()
-    best = scores.max(1)
+    spectrum = torch.fft.rfftn(target, size).conj_physical()
+    batches = sources.split(max(_FFT_VOXELS // math.prod(size), 1))
+    heights, places = np.concatenate([_peaks(batch, spectrum, size) for batch in batches], 2)
+    best, edge_turn = heights[0], heights[1].argmax()  # edges alone serve where shading misleads
     chosen = np.argsort(-best, kind="stable")[: min(count, np.sum(best >= constants.WORTH_SEARCHING * best.max()))]
-    edge_turn, edge_peak = divmod(int(edges.cpu().numpy().argmax()), edges.shape[1])  # where shading misleads
-    chosen, peaks = np.append(chosen, edge_turn), np.append(scores[chosen].argmax(1), edge_peak)
+    chosen, peaks = np.append(chosen, edge_turn), np.append(places[0, chosen], places[1, edge_turn]).astype(int)
     shifts = np.transpose(np.unravel_index(peaks, size))
     shifts = shifts - np.round((shifts - np.subtract(far.shape, near.shape) / 2) / size) * size
     return list(to_moving[chosen] @ far.affine @ np.stack([translation(shift) for shift in shifts]) @ near.inverse)
+
+
+def _peaks(sources: Tensor, spectrum: Tensor, size: list[int]) -> np.ndarray:
+    """The height and the flat index of each source's best shift (2, 2, n): by its whole agreement, and by edges."""
+    shading, edges = torch.fft.irfftn(torch.fft.rfftn(sources, size).mul_(spectrum), size).flatten(2).unbind(1)
+    scores = torch.stack([_agreement(shading, edges), edges]).cpu().numpy()
+    return np.stack([scores.max(2), scores.argmax(2)])
 
 
 def _agreement(shading: Tensor, edges: Tensor) -> Tensor:
