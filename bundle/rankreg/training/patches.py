@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
-from scipy.linalg import expm
 from torch import Tensor
 
 from rankreg.geometry.grid import Grid
@@ -146,5 +145,7 @@ class CutPatchd(MapTransform):
         centre = np.where(turns, centre, np.round(centre - half) + half)
         spin, strain, zoom = self.jitter * torch.randn(3, 3, 3, generator=generator).numpy()
         change = _TURN * (spin - spin.T) / math.sqrt(2) + strain + zoom[0, 0] * np.eye(3)
-        axes = seen.direction @ expm(change * np.outer(turns, turns)) * seen.spacing_mm
+        # SciPy's exponential would wake its own threads, which then spin against the kernels' and double a step's time.
+        distortion = torch.linalg.matrix_exp(torch.from_numpy(change * np.outer(turns, turns))).numpy()
+        axes = seen.direction @ distortion * seen.spacing_mm
         return Grid.centred(self.shape, axes, seen.points_at(centre))
