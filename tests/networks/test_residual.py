@@ -15,7 +15,8 @@ from rankreg.networks.record import Anatomy, TrainingRecord
 from rankreg.networks.unet import folded, unfolded
 from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.stages.residual import described
+from rankreg.registration.group import ScanGroup
+from rankreg.registration.stages.residual import LearnedAlignment, described
 from rankreg.training import Muon
 from rankreg.training.optimizer import orthogonalised
 from support import array, as_itk, itk_dice, itk_phantom, make_balls, mean_dice, run_bundle, with_ball, with_values
@@ -99,6 +100,24 @@ def test_it_finds_a_new_subjects_structures_however_the_scan_is_stored(model):
         classes = described(scan, load_network(model)).values[0, 1:]
         found = scan.on_source(torch.cat([1 - classes.sum(0, keepdim=True), classes]).argmax(0))
         assert mean_dice(array(labels if stored is image else sitk.DICOMOrient(labels, "ASR")), found.numpy()) > 0.7
+
+
+@pytest.mark.parametrize("which", range(7))
+def test_any_class_aligns_an_edge_that_the_scans_do_not_show(which):
+    plain = Scan.of([rankreg.Image.read(itk_phantom(0, SHAPE, 1.0)[0])])
+
+    def with_class_at(x):
+        values = torch.zeros(1, 8, *SHAPE)
+        distance = np.linalg.norm(np.indices(SHAPE) - np.reshape([8, 12, x], (3, 1, 1, 1)), axis=0)
+        values[0, 1 + which] = torch.from_numpy(np.clip(5.5 - distance, 0, 1))
+        return dataclasses.replace(plain, values=values)
+
+    scans, start = (with_class_at(11), with_class_at(12)), rankreg.Transform.linear(plain.source, plain.source)
+    pair = ScanGroup(plain, (plain,), (start,), ResidualNet(SHAPE, (1, 1, 1), classes=8), described=scans)
+    found = LearnedAlignment(1, 12, 0.3, {"correlation": 1}, signed=1, on="both")(pair).transform
+    fixed, moving = (scan.values[:, 1 + which, None] for scan in scans)
+    warped = found.resample(moving, plain.grid, plain.grid)[:, :1]
+    assert (warped - fixed).square().sum() < 0.2 * (moving - fixed).square().sum()
 
 
 def test_it_learns_to_take_noise_out(tmp_path):

@@ -106,7 +106,7 @@ def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int,
     if isinstance(solver.network, ResidualNet):
         stages += [
             Description(common_space=True),
-            *solver.corrections(rules.fixed, rules.moving, same_contrast),
+            *solver.corrections(rules.fixed, rules.moving, same_contrast, rules.detailed),
             centring,
         ]
     return [*stages, Unfolding()]

@@ -92,18 +92,24 @@ class Solver:
         done = Pipeline(
             dataclasses.replace(solved.group, described=described), (Description(), *solved.stages), solved.history
         )
-        return self._solution(done.then(self.corrections(fixed.grid, moving.grid, solution.same_contrast)), measured)
+        detailed = measured is not None and measured.detailed
+        stages = self.corrections(fixed.grid, moving.grid, solution.same_contrast, detailed)
+        return self._solution(done.then(stages), measured)
 
-    def corrections(self, fixed: Grid, moving: Grid, same_contrast: bool) -> list[Stage]:
+    def corrections(self, fixed: Grid, moving: Grid, same_contrast: bool, detailed: bool) -> list[Stage]:
         """What a `ResidualNet` adds after the solver."""
         assert isinstance(self.network, ResidualNet)
         rules, levels = Rules(fixed, moving, noise=0), []
         if self.refine and self.network.denoises:
             levels += rules.on_denoised(same_contrast)
-        # The edges of merged labels say less than the intensities do.
-        if self.refine and self.labelled and "merged" not in self.network.traits:
+        # The edges of merged labels say too little alone, but add to what the intensities say of fine detail.
+        is_merged = "merged" in self.network.traits
+        if self.refine and self.labelled and not is_merged:
             levels += rules.on_classes()
-        return [*levels, Correction(), Unfolding()]
+        levels.append(Correction())
+        if self.refine and is_merged and detailed:
+            levels.append(dataclasses.replace(rules, detailed=True).on_both())
+        return [*levels, Unfolding()]
 
     def _cascade_alone(self, fixed: Scan, members: Sequence[Scan], initial: Transform | None) -> list[Solution]:
         centres = [(member.source, plain_starts(fixed.source, member.source)[-1]) for member in members]

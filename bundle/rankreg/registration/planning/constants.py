@@ -146,6 +146,7 @@ STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox"
 STIFF |= {"force_sigma_vox": 6, "field_sigma_vox": 2}
 # After a network.
 ON_CLASSES: Settings = {"metrics": {"mse": 30}, "anchored": True, "weak_force": 1}
+ON_BOTH: Settings = {"iterations": 8, "radius_vox": 1.5}
 DENOISED_STIFFNESS = 1.5
 TOUCH_UP: Settings = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
 NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87  # how each grows with the noise

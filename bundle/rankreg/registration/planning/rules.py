@@ -121,6 +121,11 @@ class Rules:
         levels = self.free(same_contrast=True)[1:]
         return [LearnedAlignment(**dataclasses.asdict(level) | constants.ON_CLASSES, on="classes") for level in levels]
 
+    def on_both(self) -> Stage:
+        """After a network's correction, the finest detailed level again, which now sees its classes too."""
+        level = [*self.free(same_contrast=True), *self.finer_detail()][-1]
+        return LearnedAlignment(**dataclasses.asdict(level) | constants.ON_BOTH, on="both")
+
     def on_denoised(self, same_contrast: bool) -> list[Stage]:
         """After the solver, on the scans as a network has denoised them. They are only partly known, so it is stiff."""
         levels = [dataclasses.asdict(level) for level in self.free(same_contrast)[-2:]]

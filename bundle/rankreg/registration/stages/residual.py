@@ -19,10 +19,13 @@ from rankreg.preprocessing.normalisation import normalised
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.stages.deformable import Deformable
+from rankreg.registration.stages.preparation import Crop
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import mean_scan
 
 _SLACK, _SLICE_SLACK = 1.25, 2.0  # voxels within this factor of the network's are kept, as resampling would blur them
+_TINT = 0.05  # of the range; so a doubtful boundary stays below the floor of the correlation
+_MARGIN_VOX = 3  # of air about the body
 _THICK = 2.0  # slices this many times as thick as their pixels are wide
 
 
@@ -44,18 +47,21 @@ class Description(Stage):
 
 @dataclasses.dataclass(frozen=True)
 class LearnedAlignment(Deformable):
-    """A deformable level on the structures that the network has found, or on the scans as it has denoised them."""
+    """A deformable level on the structures that the network has found, on the scans as it denoised them, or on both."""
 
-    on: Literal["classes", "denoised"] = "classes"
+    on: Literal["classes", "denoised", "both"] = "classes"
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         if self.on == "denoised":
             fixed, *members = map(_denoised, _descriptions(group))
-        elif _network_of(group).classes:
+        elif not _network_of(group).classes:
+            raise InputError("the plan aligns structures, so it needs a model that was trained with labels")
+        elif self.on == "classes":
             fixed, *members = map(_classes, _descriptions(group))
             members = [_with_border(member) for member in members]
         else:
-            raise InputError("the plan aligns structures, so it needs a model that was trained with labels")
+            fixed, *members = map(_both, _descriptions(group))
+            fixed = Crop(_MARGIN_VOX * self.spacing_mm)(dataclasses.replace(group, fixed=fixed)).fixed
         found = super().__call__(dataclasses.replace(group, fixed=fixed, members=tuple(members)))
         return group.with_transforms(found.transforms)
 
@@ -125,6 +131,15 @@ def _denoised(description: Scan) -> Scan:
 def _classes(description: Scan) -> Scan:
     classes = description.values[:, 1:]
     return dataclasses.replace(description, values=torch.cat([1 - classes.sum(1, keepdim=True), classes], 1))
+
+
+def _both(description: Scan) -> Scan:
+    """The scan, and a faint colour for each class. Three channels tell them apart as well as one for each does."""
+    image, classes = description.values.tensor_split([1], 1)
+    count = classes.shape[1]
+    colours = np.cos(np.pi * np.outer((1, 2, 3), np.arange(count) + 1.5) / (count + 1))
+    tints = torch.einsum("nc,bczyx->bnzyx", classes.new_tensor(_TINT * colours), classes)
+    return dataclasses.replace(description, values=torch.cat([image, tints], 1))
 
 
 def _with_border(classes: Scan) -> Scan:
