@@ -23,6 +23,7 @@ FREE = functools.partial(
     field_spacing_vox=2,
     force_sigma_vox=2,
     field_sigma_vox=1,
+    last_step=0.8,
     momentum=0.5,
     weak_force=0.1,
     least_force=None,

@@ -14,6 +14,11 @@ from rankreg.io.volume import Volume
 Box = tuple[slice, ...]
 _REVERSED = [2, 1, 0, 3]  # files count (i, j, k); arrays count (z, y, x)
 _SLAB_VOXELS = 2**16
+_THICK = 2.0  # slices this many times as thick as their pixels are wide
+
+
+def is_thick(spacing_mm: np.ndarray) -> bool:
+    return bool(spacing_mm.max() > _THICK * spacing_mm.min())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -107,6 +112,10 @@ class Grid:
     def slice_axis(self) -> int:
         """The axis across the slices: one of a single voxel, or else the coarsest, and the first of equals."""
         return int(np.argmax(np.where(self.spans, (self.spacing_mm / self.spacing_mm.max()).round(3), np.inf)))
+
+    @property
+    def has_thick_slices(self) -> bool:
+        return is_thick(self.spacing_mm[self.spans])
 
     def slices_first(self) -> "Grid":
         """The same voxels, with `slice_axis` first."""

@@ -27,6 +27,19 @@ def resize(shape: Shape, new_shape: Shape, sigma_vox: PerAxis = (0, 0, 0)) -> Se
     return Separable(map(_resize, shape, new_shape, sigma_vox))
 
 
+def resize_slabs(shape: Shape, new_shape: Shape, axis: int) -> Separable:
+    """As `resize`, but by area along one axis even to more voxels: each slice is a slab, and is not blended."""
+    bands = list(resize(shape, new_shape).bands)
+    bands[axis] = _by_area(shape[axis], new_shape[axis])
+    return Separable(bands)
+
+
+@_cached
+def _by_area(size: int, new_size: int) -> Band:
+    edges = np.linspace(0, size, new_size + 1)[:, None]
+    return Band(_means(np.diff(np.clip(edges - np.arange(size), 0, 1), axis=0)))
+
+
 def from_blocks(shape: Shape, side: int) -> Separable:
     """Interpolate linearly from the centres of blocks, of `side` voxels, to the voxels of `shape`."""
     return Separable(_from_blocks(size, side) for size in shape)

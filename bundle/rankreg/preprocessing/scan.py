@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -27,6 +28,10 @@ _AIR_HU, _FAT_HU = -1100, -50
 _NEARLY = 0.85  # of an axis's voxels
 _UNCOUNTED = 1e-3  # the weight of a voxel that is left out, where there are no others
 _SLICE_SPLIT = 2.0  # a level is at most this much finer than the slices
+
+# Slices that are thicker than a level's voxels are split, and the parts "blended" with their neighbours or "repeated";
+# or they are kept "whole".
+Slices = Literal["blended", "repeated", "whole"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -123,14 +128,17 @@ class Scan:
         """The standard deviation of the noise, as a share of the range."""
         return noise_sigma(self.values[0, 0], self.grid.slice_axis)
 
-    def at(self, spacing_mm: float, blur_vox: float = 0.0) -> "Scan":
+    def at(self, spacing_mm: float, blur_vox: float = 0.0, slices: Slices = "blended") -> "Scan":
         """One level of the pyramid: voxels as near to cubes of that side as the scan's slices allow."""
-        if spacing_mm not in self._levels:
+        if (spacing_mm, slices) not in self._levels:
             grid = self.grid
+            finest = grid.spacing_mm / (1 if slices == "whole" else _SLICE_SPLIT)
             coarsest = np.maximum(grid.extent_mm / _FEWEST_VOXELS, np.minimum(grid.spacing_mm, spacing_mm))
-            shape = grid.shape_at(np.minimum(np.maximum(spacing_mm, grid.spacing_mm / _SLICE_SPLIT), coarsest))
-            self._levels[spacing_mm] = self._resized(shape)
-        level = self._levels[spacing_mm]
+            shape = grid.shape_at(np.minimum(np.maximum(spacing_mm, finest), coarsest))
+            is_split = grid.has_thick_slices and shape[grid.slice_axis] > grid.shape[grid.slice_axis]
+            as_slabs = is_split and slices == "repeated"
+            self._levels[spacing_mm, slices] = self._resampled(shape, as_slabs) if as_slabs else self._resized(shape)
+        level = self._levels[spacing_mm, slices]
         if not blur_vox:
             return level
         blur = filters.rounded(blur_vox * np.minimum(spacing_mm / level.grid.spacing_mm, 1))
@@ -163,8 +171,11 @@ class Scan:
             self._levels[shape] = self.without_levels() if shape == self.grid.shape else self._resampled(shape)
         return self._levels[shape]
 
-    def _resampled(self, shape: tuple[int, ...]) -> "Scan":
-        resize = filters.resize(self.grid.shape, shape)
+    def _resampled(self, shape: tuple[int, ...], as_slabs: bool = False) -> "Scan":
+        if as_slabs:
+            resize = filters.resize_slabs(self.grid.shape, shape, self.grid.slice_axis)
+        else:
+            resize = filters.resize(self.grid.shape, shape)
         if self.weight is None:
             return Scan(resize(self.values), self.grid.resized(shape), self.source)
         share = self.weight + _UNCOUNTED  # what is left out must not seep into its neighbours

@@ -8,6 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from rankreg.geometry.grid import Grid
+from rankreg.geometry.intensity import spread_sample
 from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.planning import constants
@@ -31,9 +32,7 @@ def differences(scan: Scan, other: Scan, to_other: Transform, margin: float) -> 
         return found
     warped = _on_scale_of(own, warped, counts)
     for sign in (1, -1):
-        numbered, _ = ndimage.label(
-            ndimage.binary_opening((sign * (own - warped) > margin) & counts, _cross(own.shape))
-        )
+        numbered = _thick_blobs((sign * (own - warped) > margin) & counts, scan.grid)
         for number, box in enumerate(ndimage.find_objects(numbered), 1):
             around = tuple(slice(max(part.start - _SURROUNDINGS_VOX, 0), part.stop + _SURROUNDINGS_VOX) for part in box)
             blob = _Blob(numbered[around] == number, sign * own[around], sign * warped[around], counts[around])
@@ -42,6 +41,16 @@ def differences(scan: Scan, other: Scan, to_other: Transform, margin: float) -> 
             elif blob.stands_alone(margin):
                 found.missing[around] |= blob.inside
     return found
+
+
+def _thick_blobs(mask: np.ndarray, grid: Grid) -> np.ndarray:
+    """What is left of a mask by opening, numbered. That is little, so it is grown again only within its box."""
+    cross, numbered = _cross(mask.shape), np.zeros(mask.shape, np.int32)
+    cores = ndimage.binary_erosion(mask, cross)
+    if cores.any():
+        box = grid.box_about(cores, 1)
+        numbered[box], _ = ndimage.label(ndimage.binary_dilation(cores[box], cross))
+    return numbered
 
 
 def counted(fixed: Scan, moving: Scan, transform: Transform, grid: Grid) -> Tensor:
@@ -85,7 +94,9 @@ class _Blob:
 
 def _on_scale_of(own: np.ndarray, other: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The other scan's values, with this one's 10th and 90th percentiles."""
-    (low, high), (other_low, other_high) = (np.quantile(values[counts], (0.1, 0.9)) for values in (own, other))
+    samples = np.sort([spread_sample(own[counts]), spread_sample(other[counts])])
+    tenth = samples.shape[1] // 10
+    (low, high), (other_low, other_high) = samples[:, [tenth, -1 - tenth]]
     if other_high - other_low < 0.1:  # nearly all is background, which gives no scale
         return other
     return (other - other_low) * ((high - low) / (other_high - other_low)) + low

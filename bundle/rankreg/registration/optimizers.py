@@ -19,7 +19,6 @@ from rankreg.ops.sampling import compose
 _LINEAR_RATES = 0.4, 0.2  # at which the velocity and its energy follow the force
 _STRAIN_RATE = 0.6
 _ENERGY_DECAY = 0.98  # Adam's
-_LAST_STEP = 0.8  # of the first
 _NO_FORCE = 0.05  # on the scale of correlation; without it, steps would rattle about an exact match
 
 
@@ -114,12 +113,14 @@ class Diffeomorphic:
         field_spacing_vox: float,
         force_sigma_vox: float,
         field_sigma_vox: float,
+        last_step: float,
         momentum: float,
         weak_force: float,
         anchored: bool,
         least_force: float | None,
     ) -> None:
-        self.start, self.level, self.least_force = transforms, level, least_force or _NO_FORCE
+        self.start, self.level, self.last_step = transforms, level, last_step
+        self.least_force = least_force or _NO_FORCE
         self.matrices, self.decays, self.weak_force = _matrices_of(transforms), (momentum, _ENERGY_DECAY), weak_force
         self.nodes = grid.resized(np.minimum(grid.shape, grid.shape_at(field_spacing_vox * level.spacing_mm)))
         self.displacement = torch.cat([transform.field_on(self.nodes) for transform in transforms])
@@ -141,7 +142,7 @@ class Diffeomorphic:
         if iteration == 0:
             self.floor = self.weak_force * force.square().mean((1, 2, 3, 4)).sqrt() + self.least_force
         first, second = 1 - self.decays[0] ** (iteration + 1), (1 - self.decays[1] ** (iteration + 1)) ** 0.5
-        steps = self.steps * np.float32(second / first * _LAST_STEP ** (iteration / self.level.iterations))
+        steps = self.steps * np.float32(second / first * self.last_step ** (iteration / self.level.iterations))
         update = adam_step(force, self.moments, self.gains, steps, self.decays, self.floor, second)
         self.displacement = self.regularised(compose(self.displacement, update))
 

@@ -15,7 +15,7 @@ from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.focal import FocalChange
 from rankreg.registration.stages.initialization import Initialization, Selection
-from rankreg.registration.stages.linear import Linear, LinearDescent
+from rankreg.registration.stages.linear import Linear, LinearDescent, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
 from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, BlankRim, Crop, Swap
@@ -36,6 +36,7 @@ STAGES: dict[str, type[Stage]] = {
     "selection": Selection,
     "linear": Linear,
     "linear_descent": LinearDescent,
+    "rigid_part": RigidPart,
     "elastic": Elastic,
     "deformable": Deformable,
     "network": Network,

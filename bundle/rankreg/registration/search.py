@@ -49,7 +49,7 @@ def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
         turns.append(rotations.about(normal, np.arange(15, 360, 15)))
     else:
         turns.append(rotations.tilts())
-        if fixed.spacing_mm.max() > 2 * fixed.spacing_mm.min():
+        if fixed.has_thick_slices:
             turns.append(rotations.about(normal, np.outer((22, 45, 68, 90), (1, -1))))
     # Slices are often planned on the anatomy, so matching the scans' own axes is a good guess too.
     return np.concatenate([base_rotation(fixed, moving) @ np.concatenate(turns), matched_axes(fixed, moving)[None]])

@@ -15,6 +15,7 @@ from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.ops.descent import force
 from rankreg.ops.sampling import sample
+from rankreg.preprocessing.scan import Slices
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.optimizers import Optimizer, Schedule
 from rankreg.registration.planning import constants
@@ -40,6 +41,7 @@ class Descent(Stage):
     tolerance_vox: float = 0.0  # the level has converged when its steps add up to less than this each
     # These metrics follow the mean of both scans' gradients (Vercauteren et al., 2007), which reaches further.
     symmetric: tuple[str, ...] = ()
+    slices: Slices = "blended"  # what is done with those that are thicker than `spacing_mm`
 
     def check(self) -> None:
         super().check()
@@ -55,7 +57,7 @@ class Descent(Stage):
 
     def descend(self, group: ScanGroup, rule: Callable[[Sequence[Transform], Grid, Schedule], Optimizer]) -> ScanGroup:
         """Members are solved together, in batches, so several small problems cost little more than one."""
-        voxels = max(scan.at(self.spacing_mm).grid.voxels for scan in (group.fixed, *group.members))
+        voxels = max(scan.at(self.spacing_mm, slices=self.slices).grid.voxels for scan in (group.fixed, *group.members))
         size = max(int(_BATCH_VOXELS["cpu" if group.fixed.values.is_cpu else "gpu"] / voxels), 1)
         found = []
         for first in range(0, len(group.members), size):
@@ -101,13 +103,11 @@ class Objective:
     def __init__(self, group: ScanGroup, level: Descent) -> None:
         members, starts, self.guidance = group.members, group.transforms, group.guidance
         terms = [(METRICS[name](level, group), weight) for name, weight in level.metrics.items()]
-        fixed = group.fixed.at(level.spacing_mm, level.blur_vox)
+        fixed = group.fixed.at(level.spacing_mm, level.blur_vox, level.slices)
         scans = []
         for member, start in zip(members if len(set(members)) > 1 else members[:1], starts, strict=False):
-            scan, axes_mm = (
-                member.at(level.spacing_mm, level.blur_vox),
-                start.matrix[:3, :3] @ fixed.grid.affine[:3, :3],
-            )
+            scan = member.at(level.spacing_mm, level.blur_vox, level.slices)
+            axes_mm = start.matrix[:3, :3] @ fixed.grid.affine[:3, :3]
             # MIND's channels follow the grid's axes, so the two grids must run alike.
             turned = abs(scan.grid.inverse[:3, :3] @ axes_mm - np.eye(3))[scan.grid.spans].max() > _ALIKE
             scans.append(scan.along(axes_mm) if turned and "mind" in level.metrics else scan)

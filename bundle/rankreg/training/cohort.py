@@ -11,14 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from rankreg.errors import InputError
-from rankreg.geometry.grid import Grid
+from rankreg.geometry.grid import Grid, is_thick
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform
 from rankreg.io.digest import sha256
 from rankreg.io.folders import list_cases
 from rankreg.ops import filters
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.stages.residual import is_thick
 from rankreg.training.options import flag, number
 from rankreg.training.phantoms import phantom
 from rankreg.training.splits import held_out, subjects_of

@@ -10,14 +10,14 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 from torch import Tensor
 
-from rankreg.geometry.grid import Grid
+from rankreg.geometry.grid import Grid, is_thick
 from rankreg.geometry.image import Image, LabelMap
 from rankreg.geometry.transform import Transform, as_batch
 from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.planning.trials import Choices
-from rankreg.registration.stages.residual import is_thick, network_grid, start_field
+from rankreg.registration.stages.residual import network_grid, start_field
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import number
 from rankreg.training.pairs import TrainingPairs

@@ -25,6 +25,7 @@ PRESETS = {
 }
 
 # The search
+IN_PLACE = 0.5  # agreement on one grid that spares it. Two people's scans stay below 0.3, even when rigidly aligned
 SEARCH_SIDE = 14  # voxels across the smaller scan: the fewest that still show its layout
 LARGEST_SEARCH_SIDE = 48  # and across the larger one, which bounds the FFT
 SEARCH_DETAIL_SIGMA_VOX = 2.0  # shading broader than this is taken out
@@ -54,6 +55,7 @@ SHIFT_HANDICAP, FAR_SHIFT = 2.2, 0.3  # for each extent of shift, up to that sha
 TURN_HANDICAP, FAR_TURN_DEGREES = 1.4, (60, 120)  # it rises from none to this between these angles
 NEAR_HEADERS = 0.15  # of the smaller scan's extent; a start within this is restrained
 SAME_START_VOX = 2  # the free and the rigid trial began alike if this near, in the search's voxels
+SECOND_START_HANDICAP = 1.03  # if they did not, a free trial from the rigid fit must agree this much better
 CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
 
 # Block matching
@@ -111,19 +113,22 @@ CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
 # Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels at the middle scales only.
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
-FIRST = _LEVEL | {"iterations": 10, "step_vox": 0.48, "radius_vox": 3.4, "blur_vox": 0.15, "floor": 3e-4}
-FIRST |= {"force_sigma_vox": 4.8, "field_sigma_vox": 1.8, "momentum": 0.83, "symmetric": ("correlation",)}
-_WITH_MIND: Settings = _LEVEL | {"symmetric": ("mind",), "momentum": 0.6}
-COARSE = _WITH_MIND | {"iterations": 12, "step_vox": 0.55, "radius_vox": 1.6, "blur_vox": 0.25}
-COARSE |= {"force_sigma_vox": 2.2, "field_sigma_vox": 1, "floor": 3.5e-4, "metrics": {"correlation": 1, "mind": 1.4}}
-MIDDLE = _WITH_MIND | {"iterations": 10, "step_vox": 0.66, "radius_vox": 0.9, "signed": 0.1, "weak_force": 0.2}
-MIDDLE |= {"blur_vox": 0.2, "force_sigma_vox": 2.5, "field_sigma_vox": 0.5, "floor": 1.3e-4}
-MIDDLE |= {"metrics": {"correlation": 1, "mind": 2.1}}
-FINE = _LEVEL | {"iterations": 7, "step_vox": 0.47, "radius_vox": 0.7, "blur_vox": 0.25, "momentum": 0.64}
-FINE |= {"force_sigma_vox": 2, "field_sigma_vox": 0.45, "signed": 0.25}
+FIRST = _LEVEL | {"iterations": 8, "step_vox": 0.7, "radius_vox": 3.1, "blur_vox": 0.1, "floor": 3e-4, "signed": 0.4}
+FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83, "symmetric": ("correlation",)}
+# A few long steps that shorten quickly do as well as twice as many even ones.
+COARSE = _LEVEL | {"iterations": 9, "step_vox": 0.78, "last_step": 0.63, "momentum": 0.66, "signed": 0.1}
+COARSE |= {"radius_vox": 1.6, "blur_vox": 0.25, "floor": 3.8e-4, "force_sigma_vox": 2.3, "field_sigma_vox": 0.75}
+COARSE |= {"metrics": {"correlation": 1, "mind": 1.05}, "symmetric": ("mind",)}
+# Between two people, a blend of two thick slices would show each edge twice. So from here on they are repeated.
+MIDDLE = _LEVEL | {"iterations": 6, "step_vox": 1.4, "last_step": 0.47, "momentum": 0.48, "weak_force": 0.2}
+MIDDLE |= {"radius_vox": 0.9, "blur_vox": 0.2, "floor": 1e-4, "force_sigma_vox": 2.6, "field_sigma_vox": 0.57}
+MIDDLE |= {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("mind",), "slices": "repeated"}
+FINE = _LEVEL | {"iterations": 5, "step_vox": 0.72, "momentum": 0.64, "slices": "repeated"}
+FINE |= {"radius_vox": 0.7, "blur_vox": 0.2, "floor": 1e-3, "force_sigma_vox": 1.45, "field_sigma_vox": 0.6}
 THOROUGH: Settings = {"iterations": 20, "field_spacing_vox": 1}
 # One patient's texture corresponds, so it is matched in wider windows, and by MIND to the end.
 _ONE_PATIENT = _LEVEL | {"radius_vox": 1.65, "signed": 0.15, "floor": 1.5e-3, "momentum": 0.5, "field_sigma_vox": 0.55}
+_ONE_PATIENT |= {"slices": "whole"}
 ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 10, "step_vox": 0.75, "metrics": {"correlation": 1, "mind": 2.5}}
 ONE_PATIENT_MIDDLE |= {"blur_vox": 0.25, "force_sigma_vox": 3, "weak_force": 0.2}
 ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 7, "step_vox": 0.6, "metrics": {"correlation": 1, "mind": 0.6}}
@@ -149,7 +154,7 @@ ON_CLASSES: Settings = {"metrics": {"mse": 30}, "anchored": True, "weak_force": 
 ON_BOTH: Settings = {"iterations": 8, "radius_vox": 1.5}
 DENOISED_STIFFNESS = 1.5
 TOUCH_UP: Settings = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
-NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.7, 0.18, 1.15, 0.87  # how each grows with the noise
+NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.8, 0.22, 1.4, 0.87  # how each grows with the noise
 ACROSS_CONTRASTS = {"mi": 0.3}
 ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
 
@@ -168,6 +173,8 @@ POLARITY_BY_AGREEMENT = (
     (0.15, 0.25, 0.45),
     (0.2, 0.58, 0.9),
 )  # agreements, and the least polarity of one contrast at each
+POOR_AGREEMENT = 0.25  # after the free trial. Most pairs of two people do better
+FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
 CT_POLARITY = 0.5  # below this a scan is surely of another modality than the CT beside it
@@ -183,6 +190,7 @@ NOISY = 0.04  # of the range; from here on even one patient's scans may agree po
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
 CLEAR_POLARITY = 0.75  # and polarity above this
 HOPELESS = 0.22  # a rigid agreement below this, in what looks like one contrast, is not one patient's
+PLAIN_INFORMATION = 1.25  # the free trial's mutual information over the rigid one's. One patient's heads reach 1.16
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
 # second as a share of the free one's agreement. By (one contrast, agreement as good as one patient's).

@@ -10,7 +10,7 @@ from rankreg.registration.planning import constants, measurements
 from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Metrics, Rules
 from rankreg.registration.planning.trials import Choices, Trial, Trials
-from rankreg.registration.stages.linear import Kind
+from rankreg.registration.stages.linear import Kind, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.preparation import BlankRim, Crop, Swap
 from rankreg.registration.stages.unfolding import Unfolding
@@ -77,10 +77,7 @@ class Planner:
         return by_information if is_better else by_blocks
 
     def _by_both_measures(self, fit: Pipeline) -> float:
-        return Agreement(fit.group, self.rules.judged_spacing_mm).mean * self._information(fit)
-
-    def _information(self, fit: Pipeline) -> float:
-        return measurements.information(fit.group, self.rules.information_spacing_mm)
+        return Agreement(fit.group, self.rules.judged_spacing_mm).mean * self.trials.information(fit)
 
     def _nearly_rigid(self) -> Pipeline:
         """Two contrasts place one edge a little differently, so a slight deformation between them is not believed."""
@@ -97,7 +94,7 @@ class Planner:
         self.trials.note(deformation_mm=round(size_mm, 3))
         if size_mm < constants.BELIEVED_VOX * voxel_mm:
             return False
-        if self._information(smooth) < constants.BELIEVED_INFORMATION * self._information(rigid):
+        if self.trials.information(smooth) < constants.BELIEVED_INFORMATION * self.trials.information(rigid):
             return False
         with_it, without = self.trials.judged("smooth", smooth), self.trials.judged("rigid", rigid)
         return with_it.agreement.mean > constants.BELIEVED_GAIN * without.agreement.mean
@@ -105,7 +102,7 @@ class Planner:
     def _smooth(self, start: Pipeline, nearly_rigid: bool = False) -> Pipeline:
         if self.has_own_terms:
             return start.then(self.rules.stiff_descent(self.measured.same_contrast, self.metrics))
-        levels = self.rules.smooth(self.measured.same_contrast, nearly_rigid)
+        levels = [RigidPart(), *self.rules.smooth(self.measured.same_contrast, nearly_rigid)]
         # The same scan holds the blocks whichever is the fixed one, so that swapping the two gives the inverse.
         if _precedence(self.pair.moving) < _precedence(self.pair.fixed):
             return start.then([Swap(), *levels, Swap()])

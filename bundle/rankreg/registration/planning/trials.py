@@ -40,10 +40,17 @@ class Trials:
 
     def __init__(self, pair: ScanGroup, choices: Choices, search: bool) -> None:
         """Without `search`, the pair's transform is the only start."""
-        self.pair, self.choices, self.search = pair, choices, search
+        self.pair, self.choices = pair, choices
         noise = math.hypot(pair.fixed.noise, pair.moving.noise) / math.sqrt(2)
         self.rules = Rules(pair.fixed.grid, pair.moving.grid, noise, constants.PRESETS[choices.preset])
         self.measured = Measurements(round(noise, 4), same_subject=choices.same_subject)
+        self.search = search and not self._is_in_place()
+
+    def _is_in_place(self) -> bool:
+        """Scans of one sitting, such as two phases of a heart, agree as they lie. No search could find better."""
+        if not self.pair.fixed.grid.matches(self.pair.moving.grid):
+            return False
+        return self.judged("headers", Pipeline(self.pair)).agreement.mean > constants.IN_PLACE
 
     def note(self, **findings: Any) -> None:
         self.measured = dataclasses.replace(self.measured, **findings)
@@ -94,18 +101,39 @@ class Trials:
 
     def free(self, levels: int) -> Trial:
         """Edges only show which way they run once they are aligned. So the trial is repeated if it guessed wrong."""
-        guess = self.choices.same_contrast
-        if guess is None:
-            guess = not self.one_is_ct and measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
+        guess = self._guessed_contrast() if self.choices.same_contrast is None else self.choices.same_contrast
         first = self._free_from("free", self.starts, guess, levels)
+        if guess and self._may_be_forced(first):
+            unsigned = self._free_from("free_unsigned", self.starts, False, levels)
+            is_better = unsigned.agreement.mean > first.agreement.mean
+            if is_better and unsigned.agreement.polarity < constants.UNFORCED_POLARITY:
+                guess, first = False, unsigned
         same_contrast = self.find_contrast(first.agreement)
         guessed_right = same_contrast == guess
         if not self.search or (same_contrast and self.rules.is_small):
             return first if guessed_right else self._free_from("free", self.starts, same_contrast, levels)
-        if guessed_right and self._began_alike(first, self.rigid):
+        if not guessed_right:
+            return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
+        if self._began_alike(first, self.rigid):
             return first
-        second = self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
-        return first if guessed_right and first.agreement.mean > second.agreement.mean else second
+        # On coarse voxels a body's outline fits at any height, so the rigid fit would lose there to a plain start.
+        second = self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels, compete=False)
+        return second if second.agreement.mean > constants.SECOND_START_HANDICAP * first.agreement.mean else first
+
+    def _guessed_contrast(self) -> bool:
+        if self.one_is_ct:
+            return False
+        # A PET is so smooth that a signed fit could draw all of it onto an MR. The rigid fit is unsigned.
+        if self.rules.one_is_blurred and self.rigid.agreement.polarity < 0:
+            return False
+        return measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
+
+    def _may_be_forced(self, signed: Trial) -> bool:
+        """A signed fit makes edges run alike, even in two contrasts: it draws each onto the nearest that does."""
+        agreement = signed.agreement
+        if self.choices.same_contrast or not self.find_contrast(agreement):
+            return False
+        return agreement.mean < constants.POOR_AGREEMENT and agreement.polarity < constants.FORCED_POLARITY
 
     def simplest(self) -> Trial:
         """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
@@ -114,6 +142,8 @@ class Trials:
         free = self.free(self.rules.trial_levels)
         has_landmarks = self.pair.guidance.landmarks is not None  # a stiff field could not reach them
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
+            return self._chosen("free", free)
+        if self._two_people_in_two_contrasts(free):
             return self._chosen("free", free)
         # Across contrasts, some gain is always to be had by drawing unlike edges together.
         at_rigid = self.rigid.agreement
@@ -151,6 +181,17 @@ class Trials:
         self.note(strain=round(strain, 3))
         return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN
 
+    def _two_people_in_two_contrasts(self, free: Trial) -> bool:
+        """Their edges agree poorly under every trial, but whole tissues fall into place under the free one."""
+        if self.choices.same_subject or self.measured.same_contrast or self.rules.one_is_blurred or self.measured.blank:
+            return False
+        if self.rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
+            return False
+        return self.information(free.pipeline) > constants.PLAIN_INFORMATION * self.information(self.rigid.pipeline)
+
+    def information(self, fit: Pipeline) -> float:
+        return measurements.information(fit.group, self.rules.information_spacing_mm)
+
     def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
         lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
         self.note(free_lead=round(lead, 3))
@@ -181,9 +222,9 @@ class Trials:
         matrices = first.pipeline.group.transform.matrix, second.pipeline.group.transform.matrix
         return distance_mm(*matrices, self.rules.fixed) < constants.SAME_START_VOX * self.rules.coarse_spacing_mm
 
-    def _free_from(self, name: str, starts: Pipeline, same_contrast: bool, levels: int) -> Trial:
+    def _free_from(self, name: str, starts: Pipeline, same_contrast: bool, levels: int, compete: bool = True) -> Trial:
         first, *others = self.rules.free(same_contrast)[:levels]
-        begun = self._best_start(starts, first, same_contrast) if self.search else starts.then([first])
+        begun = self._best_start(starts, first, same_contrast) if self.search and compete else starts.then([first])
         if same_contrast and measurements.bias(begun.group, self.rules.coarse_spacing_mm) > constants.BIASED:
             begun = begun.then([BiasCorrection()])
         return self.judged(name, begun.then(others), begun)

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from rankreg.geometry.transform import Transform, translation
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration.decomposition import with_linear_part
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.matching import BlockMatcher, Matching, times
 from rankreg.registration.optimizers import Affine, Rigid, StepGain
 from rankreg.registration.placement import near_headers
 from rankreg.registration.planning import constants
 from rankreg.registration.solver import Descent
+from rankreg.registration.stages.stage import Stage
 
 Kind = Literal["rigid", "affine"]
 
@@ -79,6 +81,14 @@ class LinearDescent(Descent):
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         return self.descend(group, Rigid if self.transform == "rigid" else Affine)
+
+
+@dataclasses.dataclass(frozen=True)
+class RigidPart(Stage):
+    """Moves the rigid part of a field into the matrix. The map stays as it is, and no later penalty acts on its turn."""
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        return group.with_transforms(with_linear_part(each, group.fixed, rigid=True) for each in group.transforms)
 
 
 def _with_matrix(transform: Transform, matrix: np.ndarray) -> Transform:

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from rankreg.errors import InputError
-from rankreg.geometry.grid import Grid
+from rankreg.geometry.grid import Grid, is_thick
 from rankreg.geometry.transform import Transform, as_batch
 from rankreg.networks import ResidualNet
 from rankreg.ops import filters
@@ -26,7 +26,6 @@ from rankreg.registration.stages.template import mean_scan
 _SLACK, _SLICE_SLACK = 1.25, 2.0  # voxels within this factor of the network's are kept, as resampling would blur them
 _TINT = 0.05  # of the range; so a doubtful boundary stays below the floor of the correlation
 _MARGIN_VOX = 3  # of air about the body
-_THICK = 2.0  # slices this many times as thick as their pixels are wide
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,10 +82,6 @@ class Correction(Stage):
             field = compose(transform.field_on(grid), correction)
             found.append(dataclasses.replace(transform, field=field, field_grid=grid))
         return group.with_transforms(found)
-
-
-def is_thick(spacing_mm: np.ndarray) -> bool:
-    return bool(spacing_mm.max() > _THICK * spacing_mm.min())
 
 
 def network_grid(scan: Grid, spacing_mm: np.ndarray, planar: bool) -> Grid:

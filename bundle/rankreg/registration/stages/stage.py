@@ -17,6 +17,7 @@ _BOUNDS = {  # of numbers, by name; any other lies between 0 and 100
     "iterations": (0, MOST_ITERATIONS),
     "keep": (1, 1000),
     "step_vox": (0, 2),
+    "last_step": (0.01, 1),
     "momentum": (0, 0.99),
     "signed": (0, 1),
     "radius_vox": (0.5, 32),
