@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from rankreg.fusion.opinion import with_opinion
 from rankreg.fusion.posterior import fuse
 from rankreg.fusion.rules import RULES
 from rankreg.fusion.strays import strays_among
@@ -28,7 +29,7 @@ def scan_of(labels, rng):
     return Scan.of([Image(torch.from_numpy(values).float(), GRID)])
 
 
-def fused(rule, count=6, error_vox=1.0):
+def fused(rule, count=6, error_vox=1.0, opinion=None):
     """Each atlas is the truth under a smooth random error."""
     rng, atlases = np.random.default_rng(1), []
     for _ in range(count):
@@ -36,12 +37,24 @@ def fused(rule, count=6, error_vox=1.0):
         field = torch.from_numpy(error_vox * field / field.std()).float()[None]
         labels = LabelMap(torch.from_numpy(TRUTH).short(), IDS, GRID)
         atlases.append(Atlas(scan_of(TRUTH, rng), labels, Transform(GRID, GRID, np.eye(4), field, GRID)))
-    return fuse(scan_of(TRUTH, rng), [lambda atlas=atlas: atlas for atlas in atlases], IDS, RULES[rule])
+    target, rule = scan_of(TRUTH, rng), RULES[rule]
+    if opinion is not None:
+        classes = torch.nn.functional.one_hot(torch.from_numpy(opinion)).movedim(3, 0)[None].float()
+        rule = with_opinion(rule, Scan(classes, target.grid, GRID))
+    return fuse(target, [lambda atlas=atlas: atlas for atlas in atlases], IDS, rule)
 
 
 @pytest.mark.parametrize(("rule", "bound"), [("vote", 0.77), ("mvmm", 0.78), ("local", 0.83), ("learned", 0.92)])
 def test_each_rule_meets_its_own_bound_with_120_labels(rule, bound):
     assert mean_dice(TRUTH, fused(rule).classes.numpy()) > bound
+
+
+def test_a_networks_opinion_helps_if_it_knows_these_labels_and_is_passed_over_if_not():
+    alone = fused("local").classes
+    assert mean_dice(TRUTH, fused("local", opinion=TRUTH).classes.numpy()) > mean_dice(TRUTH, alone.numpy()) + 0.05
+    two_swapped = np.select([TRUTH == 1, TRUTH == 2], [2, 1], TRUTH)
+    for other in (two_swapped, TRUTH // 2):
+        assert torch.equal(fused("local", opinion=other).classes, alone)
 
 
 def test_more_atlases_help():

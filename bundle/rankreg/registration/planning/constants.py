@@ -21,7 +21,7 @@ PRESETS = {
     "fast": Preset(0.7, 1.4, 1e6),
     "default": Preset(1, 1, 6e6),
     "accurate": Preset(2, 1, 2e7, thorough=True),
-    "smooth": Preset(1, 1, 6e6, stiffening_vox=1.3),
+    "smooth": Preset(1, 1, 6e6, stiffening_vox=1),
 }
 
 # The search
@@ -123,16 +123,16 @@ COARSE |= {"metrics": {"correlation": 1, "mind": 1.05}, "symmetric": ("mind",)}
 MIDDLE = _LEVEL | {"iterations": 6, "step_vox": 1.4, "last_step": 0.47, "momentum": 0.48, "weak_force": 0.2}
 MIDDLE |= {"radius_vox": 0.9, "blur_vox": 0.2, "floor": 1e-4, "force_sigma_vox": 2.6, "field_sigma_vox": 0.57}
 MIDDLE |= {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("mind",), "slices": "repeated"}
-FINE = _LEVEL | {"iterations": 5, "step_vox": 0.72, "momentum": 0.64, "slices": "repeated"}
-FINE |= {"radius_vox": 0.7, "blur_vox": 0.2, "floor": 1e-3, "force_sigma_vox": 1.45, "field_sigma_vox": 0.6}
+FINE = _LEVEL | {"iterations": 6, "step_vox": 0.62, "momentum": 0.64, "slices": "repeated"}
+FINE |= {"radius_vox": 0.7, "blur_vox": 0.2, "floor": 8e-4, "force_sigma_vox": 1.7, "field_sigma_vox": 0.52}
 THOROUGH: Settings = {"iterations": 20, "field_spacing_vox": 1}
-# One patient's texture corresponds, so it is matched in wider windows, and by MIND to the end.
-_ONE_PATIENT = _LEVEL | {"radius_vox": 1.65, "signed": 0.15, "floor": 1.5e-3, "momentum": 0.5, "field_sigma_vox": 0.55}
-_ONE_PATIENT |= {"slices": "whole"}
-ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 10, "step_vox": 0.75, "metrics": {"correlation": 1, "mind": 2.5}}
-ONE_PATIENT_MIDDLE |= {"blur_vox": 0.25, "force_sigma_vox": 3, "weak_force": 0.2}
-ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 7, "step_vox": 0.6, "metrics": {"correlation": 1, "mind": 0.6}}
-ONE_PATIENT_FINE |= {"blur_vox": 0.15, "force_sigma_vox": 2.4, "weak_force": 0.4}
+# One patient's texture corresponds, so it is matched in wider windows, and by MIND to the end. Steps stay long, as a
+# ventricle's wall has far to go. Split slices would take half as long again, for nothing.
+_ONE_PATIENT = _LEVEL | {"last_step": 1, "weak_force": 0.2, "blur_vox": 0.1, "field_sigma_vox": 0.55, "slices": "whole"}
+ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 9, "step_vox": 1.5, "momentum": 0.7, "force_sigma_vox": 3.2}
+ONE_PATIENT_MIDDLE |= {"radius_vox": 1.4, "signed": 0.15, "floor": 1.3e-3, "metrics": {"correlation": 1, "mind": 6}}
+ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 8, "step_vox": 1, "momentum": 0.53, "force_sigma_vox": 2.2}
+ONE_PATIENT_FINE |= {"radius_vox": 2.4, "signed": 0.25, "floor": 3e-3, "metrics": {"correlation": 1, "mind": 0.6}}
 # Where fine detail corresponds, as in the cortex, coarse levels that chase it alias it. So they are stiffer and see
 # correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
 _DETAILED = _LEVEL | {"step_vox": 0.9, "momentum": 0, "weak_force": 1.5, "force_sigma_vox": 2.3}

@@ -85,7 +85,7 @@ class LinearDescent(Descent):
 
 @dataclasses.dataclass(frozen=True)
 class RigidPart(Stage):
-    """Moves the rigid part of a field into the matrix. The map stays as it is, and no later penalty acts on its turn."""
+    """Moves the rigid part of a field into the matrix, where no later penalty acts on it. The map stays as it is."""
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         return group.with_transforms(with_linear_part(each, group.fixed, rigid=True) for each in group.transforms)

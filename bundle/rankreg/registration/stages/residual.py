@@ -56,7 +56,7 @@ class LearnedAlignment(Deformable):
         elif not _network_of(group).classes:
             raise InputError("the plan aligns structures, so it needs a model that was trained with labels")
         elif self.on == "classes":
-            fixed, *members = map(_classes, _descriptions(group))
+            fixed, *members = map(classes_of, _descriptions(group))
             members = [_with_border(member) for member in members]
         else:
             fixed, *members = map(_both, _descriptions(group))
@@ -123,7 +123,8 @@ def _denoised(description: Scan) -> Scan:
     return dataclasses.replace(description, values=normalised(description.values[:, :1]))
 
 
-def _classes(description: Scan) -> Scan:
+def classes_of(description: Scan) -> Scan:
+    """The probability of each class, the background first."""
     classes = description.values[:, 1:]
     return dataclasses.replace(description, values=torch.cat([1 - classes.sum(1, keepdim=True), classes], 1))
 

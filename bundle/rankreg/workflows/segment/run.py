@@ -30,7 +30,7 @@ from rankreg.workflows.inputs import Model, notes_on, notes_on_model, solver_for
 from rankreg.workflows.record import model_input, paths_of
 from rankreg.workflows.segment.atlases import Labelling, choose_atlases, list_atlases, names_from
 from rankreg.workflows.segment.result import ASKED, OUTPUTS, Segmentation, check_extras
-from rankreg.workflows.segment.votes import refined, register_atlases
+from rankreg.workflows.segment.votes import refined, register_atlases, rule_for
 
 _FEWEST_ATLASES, _MOST_ATLASES = 30, 100  # the default's limits; beyond 100, time grows and accuracy hardly does
 _ATLAS_VOXELS = 6e7  # of all atlases together, that stay in memory. The default count keeps to it if it can
@@ -108,7 +108,7 @@ def segment(
         strays = [votes[index] for index in strays_among(scan, placed, ids)]
         notes += [f"{vote.name}: is left out, as its labels land far from the other atlases'" for vote in strays]
         placed = refined(scan, [vote for vote in votes if vote not in strays], ids, alike, solver.choices.preset)
-    posterior = fuse(scan, placed, ids, RULES[fusion])
+    posterior = fuse(scan, placed, ids, rule_for(fusion, scan, votes, solver))
     best = sorted(votes, key=lambda vote: -vote.fit)[:ASKED]
     votes = [vote.kept() if vote in best else vote for vote in votes]
     inputs |= model_input(model)

@@ -8,16 +8,19 @@ import numpy as np
 import torch
 
 from rankreg.fusion.consensus import refined_together
-from rankreg.fusion.rules import RULES
+from rankreg.fusion.opinion import with_opinion
+from rankreg.fusion.rules import RULES, Rule
 from rankreg.fusion.warped_atlases import Atlas, AtlasReader
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
+from rankreg.networks import ResidualNet
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.planning.constants import PRESETS
 from rankreg.registration.planning.rules import Rules
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.preparation import BiasCorrection
+from rankreg.registration.stages.residual import Description, classes_of, described
 from rankreg.workflows.inputs import notes_on
 from rankreg.workflows.segment.atlases import AtlasSource
 
@@ -86,6 +89,15 @@ def refined(target: Scan, votes: Sequence[Vote], ids: np.ndarray, alike: bool, p
     if found is None:
         return [vote.atlas for vote in votes]
     return [functools.partial(_placed_by, vote, transform) for vote, transform in zip(votes, found, strict=True)]
+
+
+def rule_for(name: str, target: Scan, votes: Sequence[Vote], solver: Solver) -> Rule:
+    """The learned rule hears a network too, if that learnt from labels and suits the scans."""
+    was_used = any(vote.stored.plan and vote.stored.plan.holds(Description) for vote in votes)
+    if name != "learned" or not (was_used and solver.labelled):
+        return RULES[name]
+    assert isinstance(solver.network, ResidualNet)
+    return with_opinion(RULES[name], classes_of(described(target, solver.network)))
 
 
 def _bias_corrected(vote: Vote) -> Atlas:
