@@ -128,11 +128,13 @@ FINE |= {"radius_vox": 0.7, "blur_vox": 0.2, "floor": 8e-4, "force_sigma_vox": 1
 THOROUGH: Settings = {"iterations": 20, "field_spacing_vox": 1}
 # One patient's texture corresponds, so it is matched in wider windows, and by MIND to the end. Steps stay long, as a
 # ventricle's wall has far to go. Split slices would take half as long again, for nothing.
-_ONE_PATIENT = _LEVEL | {"last_step": 1, "weak_force": 0.2, "blur_vox": 0.1, "field_sigma_vox": 0.55, "slices": "whole"}
-ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 9, "step_vox": 1.5, "momentum": 0.7, "force_sigma_vox": 3.2}
-ONE_PATIENT_MIDDLE |= {"radius_vox": 1.4, "signed": 0.15, "floor": 1.3e-3, "metrics": {"correlation": 1, "mind": 6}}
-ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 8, "step_vox": 1, "momentum": 0.53, "force_sigma_vox": 2.2}
-ONE_PATIENT_FINE |= {"radius_vox": 2.4, "signed": 0.25, "floor": 3e-3, "metrics": {"correlation": 1, "mind": 0.6}}
+_ONE_PATIENT = _LEVEL | {"last_step": 0.9, "weak_force": 0.16, "blur_vox": 0.07, "slices": "whole"}
+ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 8, "step_vox": 1.3, "momentum": 0.8, "signed": 0.1}
+ONE_PATIENT_MIDDLE |= {"radius_vox": 1.3, "floor": 7e-4, "force_sigma_vox": 3.5, "field_sigma_vox": 0.65}
+ONE_PATIENT_MIDDLE |= {"metrics": {"correlation": 1, "mind": 6}}
+ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 8, "step_vox": 1.05, "momentum": 0.53}
+ONE_PATIENT_FINE |= {"radius_vox": 3, "floor": 3e-3, "force_sigma_vox": 2.4, "field_sigma_vox": 0.7}
+ONE_PATIENT_FINE |= {"metrics": {"correlation": 1, "mind": 0.45}}
 # Where fine detail corresponds, as in the cortex, coarse levels that chase it alias it. So they are stiffer and see
 # correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
 _DETAILED = _LEVEL | {"step_vox": 0.9, "momentum": 0, "weak_force": 1.5, "force_sigma_vox": 2.3}

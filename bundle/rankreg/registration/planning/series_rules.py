@@ -137,11 +137,13 @@ class SeriesRules:
         levels = Rules(self.grid, self.grid, self.measured.noise, one_patient=True).free(same_contrast=True)
         if self.choices.tissue is None:
             return [ToFrame(self._affordable(level, level.field_spacing_vox), frame) for level in levels]
-        # A thin wall needs a node at each voxel. Each level runs twice, to win back the fit that its volume has cost.
+        # A thin wall needs a node at each voxel. Each level runs twice, to win back the fit that its volume has cost;
+        # in steps of half the length, as longer ones would squeeze it further than can be undone.
         keeping = VolumeKeeping(self.choices.tissue, self.choices.drawn_on)
         stages: list[Stage] = []
         for level in levels:
-            stages += 2 * [ToFrame(self._affordable(level, 1), frame), keeping]
+            gentler = dataclasses.replace(level, step_vox=level.step_vox / 2)
+            stages += 2 * [ToFrame(self._affordable(gentler, 1), frame), keeping]
         return stages
 
     def _affordable(self, level: Deformable, node_vox: float) -> Deformable:

@@ -109,15 +109,18 @@ class Trials:
             if is_better and unsigned.agreement.polarity < constants.UNFORCED_POLARITY:
                 guess, first = False, unsigned
         same_contrast = self.find_contrast(first.agreement)
-        guessed_right = same_contrast == guess
         if not self.search or (same_contrast and self.rules.is_small):
-            return first if guessed_right else self._free_from("free", self.starts, same_contrast, levels)
-        if not guessed_right:
-            return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
-        if self._began_alike(first, self.rigid):
+            return first if same_contrast == guess else self._free_from("free", self.starts, same_contrast, levels)
+        if same_contrast == guess:
+            return self._or_from_rigid(first, levels)
+        return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
+
+    def _or_from_rigid(self, first: Trial, levels: int) -> Trial:
+        """On coarse voxels a body's outline fits at any height. So the rigid fit gets a trial with no rival starts."""
+        rigid, same_contrast = self.rigid, self.measured.same_contrast
+        if self._began_alike(first, rigid):
             return first
-        # On coarse voxels a body's outline fits at any height, so the rigid fit would lose there to a plain start.
-        second = self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels, compete=False)
+        second = self._free_from("free_from_rigid", rigid.pipeline, same_contrast, levels, compete=False)
         return second if second.agreement.mean > constants.SECOND_START_HANDICAP * first.agreement.mean else first
 
     def _guessed_contrast(self) -> bool:
