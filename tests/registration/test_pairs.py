@@ -202,3 +202,12 @@ def test_a_ventricle_that_has_grown_is_measured_and_nothing_else_is_taken_for_gr
     assert volumes[labels.array == 1].mean() == pytest.approx(ratio, rel=0.13)
     assert volumes[labels.array == 4].mean() == pytest.approx(1, abs=0.01)
     assert result.measurements.focal_change == (ratio > 1)
+
+
+def test_only_scans_that_agree_as_they_lie_are_spared_the_search():
+    def is_searched(moved):
+        stages = rankreg.register(scanned(head("T1")), scanned(head("T1"), moved, seed=1)).plan.as_dict()["stages"]
+        return any(stage["stage"] == "initialization" for stage in stages)
+
+    assert not is_searched(motion(0.2, 0.5))
+    assert is_searched(motion(20, 10))

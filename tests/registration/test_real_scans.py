@@ -6,7 +6,7 @@ import rankreg
 import SimpleITK as sitk
 from heads import motion
 from scipy import ndimage
-from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared
+from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared, with_values
 
 pytestmark = needs_shared
 
@@ -54,3 +54,18 @@ def test_lung_landmarks_meet():
     result = rankreg.register(SHARED / "lung/baseline.nii.gz", SHARED / "lung/followup.nii.gz")
     to_ras = [-1, -1, 1]
     assert np.linalg.norm(result.transform(points[0] * to_ras) - points[1] * to_ras, axis=1).mean() < 1.45
+
+
+def test_abdomens_that_were_scanned_at_other_heights_meet(tmp_path):
+    """With matched centres their outlines fit well, and the kidneys lie 7 cm apart."""
+    (fixed, truth), (moving, labels) = scan_and_labels("abdomen", 1), scan_and_labels("abdomen", 6)
+    assert itk_dice(as_itk(rankreg.register(fixed, moving).transform, tmp_path), truth, labels) > 0.8
+
+
+@pytest.mark.parametrize(("folder", "numbers"), [("heart_ed", (47, 48)), ("heart_ed", (44, 10)), ("abdomen", (2, 4))])
+def test_two_people_in_two_contrasts_are_found_to_be_so(folder, numbers):
+    fixed, moving = (sitk.ReadImage(str(scan_and_labels(folder, number)[0]), sitk.sitkFloat32) for number in numbers)
+    low, high = np.percentile(array(moving), [0.5, 99.5])
+    remapped = np.interp((array(moving) - low) / (high - low), [0, 0.3, 0.65, 1], [0.4, 1, 0, 0.3])
+    found = rankreg.register(fixed, with_values(moving, remapped), check=False).summary()
+    assert (found["subjects"], found["contrast"]) == ("different", "different")

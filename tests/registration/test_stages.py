@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 import torch
 from rankreg import Image, Transform
+from rankreg.geometry.grid import Grid
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration import solver
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.optimizers import Affine, Diffeomorphic, Rigid, Schedule
 from rankreg.registration.stages.deformable import Deformable
-from rankreg.registration.stages.linear import Linear, LinearDescent
+from rankreg.registration.stages.linear import Linear, LinearDescent, RigidPart
 from rankreg.training.phantoms import phantom
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 from support import grid_like, with_values
 
 IMAGES = [phantom(seed, shape)[0] for seed, shape in enumerate([(14, 20, 20), (16, 22, 21), (15, 21, 24)])]
@@ -92,3 +94,26 @@ def test_a_symmetric_force_follows_the_mean_of_both_gradients(symmetric, share):
     expected = (fixed - moving) * np.gradient(share * fixed + (1 - share) * moving)
     inner = np.s_[:, 1:-1, 1:-1, 1:-1]
     assert np.corrcoef(force[inner].ravel(), expected[inner].ravel())[0, 1] > 0.9999
+
+
+@pytest.mark.parametrize(
+    ("slices", "expected"),
+    [("whole", [0, 1, 0.5]), ("repeated", [0, 0, 1, 1, 0.5, 0.5]), ("blended", [0, 0.25, 0.75, 0.875, 0.625, 0.375])],
+)
+def test_thick_slices_on_a_finer_level(slices, expected):
+    grid = Grid((9, 16, 16), np.diag([10.0, 1, 1, 1]))
+    scan = Scan(torch.tensor([0, 1, 0.5]).view(1, 1, 3, 1, 1).repeat(1, 1, 3, 16, 16), grid, grid)
+    assert scan.at(2, slices=slices).values[0, 0, : len(expected), 4, 4].tolist() == pytest.approx(expected)
+
+
+def test_a_turn_that_a_field_holds_goes_into_the_matrix():
+    group = group_of(IMAGES[:2])
+    grid, turn = group.fixed.grid, np.eye(4)
+    turn[:3, :3] = Rotation.from_rotvec([0.1, -0.05, 0.15]).as_matrix()
+    indices = np.indices(grid.shape).reshape(3, -1)
+    in_voxels = (grid.inverse @ turn @ grid.affine - np.eye(4))[:3]
+    field = torch.from_numpy(in_voxels[:, :3] @ indices + in_voxels[:, 3:]).float().view(1, 3, *grid.shape)
+    start = Transform(group.fixed.source, group.moving.source, np.eye(4), field, grid)
+    found = RigidPart()(group.with_transforms([start])).transform
+    assert found.matrix == pytest.approx(turn, abs=1e-3)
+    assert found.field.abs().max() < 0.01

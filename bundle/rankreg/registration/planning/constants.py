@@ -133,8 +133,8 @@ ONE_PATIENT_MIDDLE = _ONE_PATIENT | {"iterations": 8, "step_vox": 1.3, "momentum
 ONE_PATIENT_MIDDLE |= {"radius_vox": 1.3, "floor": 7e-4, "force_sigma_vox": 3.5, "field_sigma_vox": 0.65}
 ONE_PATIENT_MIDDLE |= {"metrics": {"correlation": 1, "mind": 6}}
 ONE_PATIENT_FINE = _ONE_PATIENT | {"iterations": 8, "step_vox": 1.05, "momentum": 0.53}
-ONE_PATIENT_FINE |= {"radius_vox": 3, "floor": 3e-3, "force_sigma_vox": 2.4, "field_sigma_vox": 0.7}
-ONE_PATIENT_FINE |= {"metrics": {"correlation": 1, "mind": 0.45}}
+ONE_PATIENT_FINE |= {"radius_vox": 2.3, "floor": 3e-3, "force_sigma_vox": 2.4, "field_sigma_vox": 0.7}
+ONE_PATIENT_FINE |= {"metrics": {"correlation": 1, "mind": 0.3}}
 # Where fine detail corresponds, as in the cortex, coarse levels that chase it alias it. So they are stiffer and see
 # correlation alone, steps follow the force's own size, and the last level has a node for each voxel.
 _DETAILED = _LEVEL | {"step_vox": 0.9, "momentum": 0, "weak_force": 1.5, "force_sigma_vox": 2.3}

@@ -13,6 +13,7 @@ from rankreg.registration.planning.trials import Choices, Trial, Trials
 from rankreg.registration.stages.linear import Kind, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.preparation import BlankRim, Crop, Swap
+from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.unfolding import Unfolding
 
 
@@ -102,7 +103,10 @@ class Planner:
     def _smooth(self, start: Pipeline, nearly_rigid: bool = False) -> Pipeline:
         if self.has_own_terms:
             return start.then(self.rules.stiff_descent(self.measured.same_contrast, self.metrics))
-        levels = [RigidPart(), *self.rules.smooth(self.measured.same_contrast, nearly_rigid)]
+        levels: list[Stage] = [*self.rules.smooth(self.measured.same_contrast, nearly_rigid)]
+        # Cosines must bend to hold a turn. In a single slice, one organ's own shift would pass for one.
+        if self.rules.fixed.spans.all():
+            levels.insert(0, RigidPart())
         # The same scan holds the blocks whichever is the fixed one, so that swapping the two gives the inverse.
         if _precedence(self.pair.moving) < _precedence(self.pair.fixed):
             return start.then([Swap(), *levels, Swap()])

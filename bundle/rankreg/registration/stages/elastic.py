@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -98,29 +96,18 @@ class _Waves:
         return conjugate_gradients(system, target, start, 1 / (penalty + self.filled), constants.SOLVER_STEPS)
 
     def cross_validated(self, curvature: Tensor, wishes: Tensor) -> tuple[float, Tensor]:
-        """The stiffness at which each half of the blocks best predicts the other, and amplitudes from near it."""
+        """The stiffness at which each half of the blocks best predicts the other, and the amplitudes there."""
         curvatures, wishes = 2 * curvature * self.halves[:, None], 2 * wishes * self.halves
-        errors: list[float] = []
-        best = None
+        least_error, best = np.inf, None
         for stiffness in constants.STIFFNESSES:
-            amplitudes = self.fit(curvatures, wishes, stiffness, best)
+            amplitudes = self.fit(curvatures, wishes, stiffness, None if best is None else best[1])
             predicted = self.synthesis(amplitudes).flip(0)
-            errors.append(float((predicted * (times(curvatures, predicted) - 2 * wishes)).sum()))
-            if errors[-1] > min(errors):
+            error = float((predicted * (times(curvatures, predicted) - 2 * wishes)).sum())
+            if best is not None and error > least_error:
                 break
-            best = amplitudes
+            least_error, best = error, (stiffness, amplitudes)
         assert best is not None
-        return _least_between(constants.STIFFNESSES[: len(errors)], errors), best.mean(0, keepdim=True)
-
-
-def _least_between(stiffnesses: Sequence[float], errors: Sequence[float]) -> float:
-    """By a parabola through the last three. With the best of the steps alone, a slight change could cause a jump."""
-    if len(errors) >= 3:
-        logarithms = np.log(stiffnesses[-3:])
-        bend, slope, _ = np.polyfit(logarithms, errors[-3:], 2)
-        if bend > 0:
-            return math.exp(np.clip(-slope / (2 * bend), logarithms[-1], logarithms[0]))
-    return stiffnesses[np.argmin(errors)]
+        return best[0], best[1].mean(0, keepdim=True)
 
 
 def _chequered(shape: tuple[int, ...], like: Tensor) -> Tensor:
