@@ -9,7 +9,7 @@ from rankreg.geometry.transform import Transform
 from rankreg.ops.voting import NO_LABEL
 from rankreg.preprocessing.scan import Scan
 
-_SHARE = 0.4  # of the result; anything from 0.3 to 0.6 does as well
+_SHARE = 0.4  # of the result; anything from 0.3 to 0.5 does as well
 _LEAST_ASSENT = 0.5  # the network's mean probability for a label, where the atlases choose that label
 
 

@@ -25,7 +25,7 @@ PRESETS = {
 }
 
 # The search
-IN_PLACE = 0.5  # agreement on one grid that spares it. Two people's scans stay below 0.3, even when rigidly aligned
+IN_PLACE = 0.5  # agreement on one grid that spares it. Two people's scans fall short even under a free field
 SEARCH_SIDE = 14  # voxels across the smaller scan: the fewest that still show its layout
 LARGEST_SEARCH_SIDE = 48  # and across the larger one, which bounds the FFT
 SEARCH_DETAIL_SIGMA_VOX = 2.0  # shading broader than this is taken out
