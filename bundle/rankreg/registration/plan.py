@@ -14,7 +14,7 @@ from rankreg.registration.planning.rules import refinement
 from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.focal import FocalChange
-from rankreg.registration.stages.initialization import Initialization, Selection
+from rankreg.registration.stages.initialization import Initialization, Rescaling, Selection
 from rankreg.registration.stages.linear import Linear, LinearDescent, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
@@ -33,6 +33,7 @@ STAGES: dict[str, type[Stage]] = {
     "blank_rim": BlankRim,
     "crop": Crop,
     "swap": Swap,
+    "rescaling": Rescaling,
     "selection": Selection,
     "linear": Linear,
     "linear_descent": LinearDescent,

@@ -56,6 +56,9 @@ TURN_HANDICAP, FAR_TURN_DEGREES = 1.4, (60, 120)  # it rises from none to this b
 NEAR_HEADERS = 0.15  # of the smaller scan's extent; a start within this is restrained
 SAME_START_VOX = 2  # the free and the rigid trial began alike if this near, in the search's voxels
 SECOND_START_HANDICAP = 1.03  # if they did not, a free trial from the rigid fit must agree this much better
+START_ZOOM = 1.15  # the MNI template is about this much larger than a head
+SAME_SIZE = 0.35  # a rigid trial that agrees this well needs no affine one
+AFFINE_GAIN, OTHER_SIZE = 1.1, 1.06  # scans differ in size if an affine trial agrees this much better, at this zoom
 CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
 
 # Block matching
@@ -108,6 +111,7 @@ CHEQUER_BLOCKS = 2  # the side of the squares that cross-validation holds out
 
 # Free levels, for clean scans
 FIRST_SIDE = 20  # voxels across the first; coarser levels match the wrong structures
+CLOSE_FIRST_SIDE = 40  # after a fine affine fit; a skull is then a voxel thick
 LARGEST_ZOOM = 1.9  # from one level to the next
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
@@ -175,7 +179,9 @@ POLARITY_BY_AGREEMENT = (
     (0.15, 0.25, 0.45),
     (0.2, 0.58, 0.9),
 )  # agreements, and the least polarity of one contrast at each
+LINEAR_POLARITY = 0.3  # after a linear fit
 POOR_AGREEMENT = 0.25  # after the free trial. Most pairs of two people do better
+FORCED_AGREEMENT = 0.3  # a signed fit of two contrasts stays below this
 FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned

@@ -12,7 +12,7 @@ from rankreg.registration.planning.rules import Metrics, Rules
 from rankreg.registration.planning.trials import Choices, Trial, Trials
 from rankreg.registration.stages.linear import Kind, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
-from rankreg.registration.stages.preparation import BlankRim, Crop, Swap
+from rankreg.registration.stages.preparation import Crop, Swap
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.unfolding import Unfolding
 
@@ -54,18 +54,19 @@ class Planner:
         return self.trials.free(levels=2).begun  # one level is too few to tell the contrast
 
     def linear(self, kind: Kind) -> Pipeline:
-        rigid, agreement, _ = self.trials.rigid
+        resized = self.trials.resized if kind == "affine" else None
+        start, agreement, _ = resized or self.trials.rigid
         if self.measured.same_subject is None:
             # Across contrasts even one patient's scans agree poorly, so there is no telling.
             are_two = self.trials.find_contrast(agreement) and agreement.mean < constants.TWO_PEOPLE
             self.trials.note(same_subject=not (are_two and agreement.polarity > constants.ALIKE_POLARITY))
         same_contrast = self.trials.find_contrast(agreement, one_patient=bool(self.measured.same_subject))
         if self.has_own_terms:
-            return rigid.then(self.rules.linear_descent(kind, self.metrics))
+            return start.then(self.rules.linear_descent(kind, self.metrics))
         stages = self.rules.linear(kind, same_contrast)
         if self.choices.same_subject is False:  # two people's finest details do not correspond
             stages = stages[:-1]
-        by_blocks = rigid.then(stages)
+        by_blocks = start.then(stages)
         if same_contrast or not self.trials.one_is_ct:
             return by_blocks
         # In a head, blocks slide the skull's edges onto the scalp's. In a limb, it is mutual information that slides.
@@ -138,8 +139,9 @@ class Planner:
                 # The field has squeezed that tissue. So it is smoothed there, and the levels run again without it.
                 done, levels_done = cleared.then([Inpainting()]), 1
                 self.trials.note(missing_tissue=True)
-        if self.measured.blank and not self.measured.same_subject:  # between two people, a blank is a stripped skull
-            done = done.then([BlankRim(round(constants.SKULL_RIM * rules.coarse_spacing_mm, 6))])
+        # Between two people, a blank is a stripped skull.
+        if self.measured.blank and not self.measured.same_subject and rules.blank_rim() not in done.stages:
+            done = done.then([rules.blank_rim()])
             # At coarse levels the rim is taken for the scalp's edge. A fixed one cannot be drawn out to it, so it
             # may begin a level sooner.
             if self.measured.blank == ("fixed",):

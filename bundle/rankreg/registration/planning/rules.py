@@ -13,8 +13,9 @@ from rankreg.registration.planning import constants
 from rankreg.registration.stages.deformable import Deformable
 from rankreg.registration.stages.elastic import Elastic
 from rankreg.registration.stages.focal import FocalChange
-from rankreg.registration.stages.initialization import Initialization, Selection
+from rankreg.registration.stages.initialization import Initialization, Rescaling, Selection
 from rankreg.registration.stages.linear import Kind, Linear, LinearDescent
+from rankreg.registration.stages.preparation import BlankRim
 from rankreg.registration.stages.residual import LearnedAlignment
 from rankreg.registration.stages.stage import Stage
 
@@ -29,6 +30,7 @@ class Rules:
     preset: constants.Preset = constants.PRESETS["default"]
     detailed: bool = False  # the scans have fine detail that corresponds, as the cortex of two brains does
     one_patient: bool = False  # in one contrast
+    close_start: bool = False  # a fine affine fit has left nothing for the coarsest free levels
 
     def best_rigid(self) -> list[Stage]:
         """From many starts to the best rigid fit at a coarse level."""
@@ -39,6 +41,23 @@ class Rules:
             Linear(second, **constants.LINEAR_SECOND),
             Selection(second, equalised=True),
         ]
+
+    def best_affine(self) -> list[Stage]:
+        """From the best rigid fit, at three sizes, to the best affine one at the same level."""
+        first, second = self._linear_spacings[:2]
+        return [
+            Rescaling(),
+            Linear(first, **constants.LINEAR_FIRST, transform="affine"),
+            Selection(second, keep=2, equalised=True),
+            Linear(second, **constants.LINEAR_SECOND, transform="affine"),
+            Selection(second, equalised=True),
+        ]
+
+    def closer_affine(self) -> Stage:
+        return Linear(self._linear_spacings[2], **constants.LINEAR_MIDDLE | {"iterations": 10}, transform="affine")
+
+    def blank_rim(self) -> Stage:
+        return BlankRim(round(constants.SKULL_RIM * self.coarse_spacing_mm, 6))
 
     def linear(self, kind: Kind, same_contrast: bool) -> list[Linear]:
         """After `best_rigid`. The last level is fitted in both directions, to a hundredth of a voxel."""
@@ -216,7 +235,8 @@ class Rules:
         own, other = _own_spacing(self.fixed), _own_spacing(self.moving)
         affordable = own * (self.fixed.voxels / self.preset.most_voxels) ** (1 / self.fixed.spans.sum())
         last = max(self.preset.coarsening * max(own, math.sqrt(own * other)), affordable)
-        first = max(self.coarse_spacing_mm * constants.SEARCH_SIDE / constants.FIRST_SIDE, last)
+        side = constants.CLOSE_FIRST_SIDE if self.close_start else constants.FIRST_SIDE
+        first = max(self.coarse_spacing_mm * constants.SEARCH_SIDE / side, last)
         spacings = _spacings(first, last, fewest=3)
         return [spacings[0], *spacings]
 

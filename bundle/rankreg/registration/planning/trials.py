@@ -99,21 +99,50 @@ class Trials:
             trial = self.judged("rigid", trial.pipeline.then([Initialization(rejoin=True), *self.rules.best_rigid()]))
         return trial
 
-    def free(self, levels: int) -> Trial:
+    @functools.cached_property
+    def resized(self) -> Trial | None:
+        """The affine trial, if the scans plainly differ in size, as a head and a template do."""
+        if self.choices.same_subject or not (self.search and self.rules.fixed.spans.all()):
+            return None
+        if self.rigid.agreement.mean > constants.SAME_SIZE:
+            return None
+        trial = self.judged("affine", self.rigid.pipeline.then(self.rules.best_affine()))
+        zoom = abs(np.linalg.det(trial.pipeline.group.transform.matrix)) ** (1 / 3)
+        is_better = trial.agreement.mean > constants.AFFINE_GAIN * self.rigid.agreement.mean
+        return trial if is_better and max(zoom, 1 / zoom) > constants.OTHER_SIZE else None
+
+    def free(self, levels: int | None = None) -> Trial:
         """Edges only show which way they run once they are aligned. So the trial is repeated if it guessed wrong."""
-        guess = self._guessed_contrast() if self.choices.same_contrast is None else self.choices.same_contrast
-        first = self._free_from("free", self.starts, guess, levels)
+        resized = None if self._is_quick else self.resized
+        starts = self._start_from(resized) if resized else self.starts
+        levels = levels or self.rules.trial_levels
+
+        def run(name: str, same_contrast: bool) -> Trial:
+            return self._free_from(name, starts, same_contrast, levels, compete=not resized)
+
+        guess = self._guessed_contrast(resized) if self.choices.same_contrast is None else self.choices.same_contrast
+        first = run("free", guess)
         if guess and self._may_be_forced(first):
-            unsigned = self._free_from("free_unsigned", self.starts, False, levels)
+            unsigned = run("free_unsigned", False)
             is_better = unsigned.agreement.mean > first.agreement.mean
             if is_better and unsigned.agreement.polarity < constants.UNFORCED_POLARITY:
                 guess, first = False, unsigned
         same_contrast = self.find_contrast(first.agreement)
-        if not self.search or (same_contrast and self.rules.is_small):
-            return first if same_contrast == guess else self._free_from("free", self.starts, same_contrast, levels)
+        if resized or not self.search or (same_contrast and self._is_quick):
+            return first if same_contrast == guess else run("free", same_contrast)
         if same_contrast == guess:
             return self._or_from_rigid(first, levels)
         return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
+
+    def _start_from(self, resized: Trial) -> Pipeline:
+        """On coarse voxels a stripped brain's edge draws the other scan's scalp, or with no rim, nothing holds it back.
+
+        So the affine fit goes on to finer voxels, and the free levels begin there.
+        """
+        if not self.measured.blank:
+            return resized.pipeline
+        self.rules = dataclasses.replace(self.rules, close_start=True)
+        return resized.pipeline.then([self.rules.blank_rim(), self.rules.closer_affine()])
 
     def _or_from_rigid(self, first: Trial, levels: int) -> Trial:
         """On coarse voxels a body's outline fits at any height. So the rigid fit gets a trial with no rival starts."""
@@ -123,11 +152,14 @@ class Trials:
         second = self._free_from("free_from_rigid", rigid.pipeline, same_contrast, levels, compete=False)
         return second if second.agreement.mean > constants.SECOND_START_HANDICAP * first.agreement.mean else first
 
-    def _guessed_contrast(self) -> bool:
+    def _guessed_contrast(self, resized: Trial | None) -> bool:
         if self.one_is_ct:
             return False
-        # A PET is so smooth that a signed fit could draw all of it onto an MR. The rigid fit is unsigned.
-        if self.rules.one_is_blurred and self.rigid.agreement.polarity < 0:
+        # A signed fit can draw a T2's fluid onto a T1's fat, or all of a PET onto an MR. Linear fits are unsigned.
+        if resized:
+            return resized.agreement.polarity > constants.LINEAR_POLARITY
+        has_rigid = self.rules.one_is_blurred or not self.rules.is_small
+        if has_rigid and self.rigid.agreement.polarity < constants.LINEAR_POLARITY:
             return False
         return measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
 
@@ -136,13 +168,13 @@ class Trials:
         agreement = signed.agreement
         if self.choices.same_contrast or not self.find_contrast(agreement):
             return False
-        return agreement.mean < constants.POOR_AGREEMENT and agreement.polarity < constants.FORCED_POLARITY
+        return agreement.mean < constants.FORCED_AGREEMENT and agreement.polarity < constants.FORCED_POLARITY
 
     def simplest(self) -> Trial:
         """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
         if self._is_ct_with_another_modality():
             return self._chosen("rigid", self.rigid)
-        free = self.free(self.rules.trial_levels)
+        free = self.free()
         has_landmarks = self.pair.guidance.landmarks is not None  # a stiff field could not reach them
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
@@ -185,8 +217,12 @@ class Trials:
         return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN
 
     def _two_people_in_two_contrasts(self, free: Trial) -> bool:
-        """Their edges agree poorly under every trial, but whole tissues fall into place under the free one."""
-        if self.choices.same_subject or self.measured.same_contrast or self.rules.one_is_blurred or self.measured.blank:
+        """They differ in size. Or their edges agree poorly under every trial, but the free one aligns whole tissues."""
+        if self.choices.same_subject or self.measured.same_contrast:
+            return False
+        if not self._is_quick and self.resized:
+            return True
+        if self.rules.one_is_blurred or self.measured.blank:
             return False
         if self.rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
             return False
@@ -215,6 +251,11 @@ class Trials:
         """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
         finer = self.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
         return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
+
+    @property
+    def _is_quick(self) -> bool:
+        """For small scans, linear trials would add a third to the time. Only a stripped one needs them."""
+        return self.rules.is_small and self.pair.fixed.blank is None and self.pair.moving.blank is None
 
     @property
     def one_is_ct(self) -> bool:

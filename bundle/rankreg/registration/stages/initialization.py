@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rankreg.geometry.grid import Grid
-from rankreg.geometry.transform import Transform
+from rankreg.geometry.transform import Transform, translation
 from rankreg.registration.alignment import AlignmentScorer
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.placement import coarse_spacing, distance_mm, plain_starts, turn_degrees
@@ -33,6 +33,21 @@ class Initialization(Stage):
         if self.rejoin:
             starts += group.transforms
         return group.with_starts(_distinct(starts, fixed.grid, coarse_spacing(fixed.grid, moving.grid)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Rescaling(Stage):
+    """Each start also enlarged and reduced, about the fixed scan's centre. An affine fit alone may not reach so far."""
+
+    zoom: float = constants.START_ZOOM
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        centre_mm = group.fixed.grid.centre_mm
+        starts = []
+        for zoom in (1, 1 / self.zoom, self.zoom):
+            about_centre = translation(centre_mm) @ np.diag([zoom, zoom, zoom, 1]) @ translation(-centre_mm)
+            starts += [dataclasses.replace(start, matrix=start.matrix @ about_centre) for start in group.transforms]
+        return group.with_starts(starts)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,7 @@ _BOUNDS = {  # of numbers, by name; any other lies between 0 and 100
     "outlier_shifts": (0.01, 1000),
     "iterations": (0, MOST_ITERATIONS),
     "keep": (1, 1000),
+    "zoom": (1, 4),
     "step_vox": (0, 2),
     "last_step": (0.01, 1),
     "momentum": (0, 0.99),
