@@ -57,8 +57,9 @@ NEAR_HEADERS = 0.15  # of the smaller scan's extent; a start within this is rest
 SAME_START_VOX = 2  # the free and the rigid trial began alike if this near, in the search's voxels
 SECOND_START_HANDICAP = 1.03  # if they did not, a free trial from the rigid fit must agree this much better
 START_ZOOM = 1.15  # the MNI template is about this much larger than a head
-SAME_SIZE = 0.35  # a rigid trial that agrees this well needs no affine one
-AFFINE_GAIN, OTHER_SIZE = 1.1, 1.06  # scans differ in size if an affine trial agrees this much better, at this zoom
+RIGID_IS_ENOUGH = 0.42  # a rigid trial that agrees this well needs no affine one
+AFFINE_GAIN = 1.05  # in agreement, over the rigid trial
+OTHER_SIZE = 1.06  # the affine trial's zoom; a warp of one patient stays below it
 CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
 
 # Block matching

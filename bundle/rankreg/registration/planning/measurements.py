@@ -74,6 +74,11 @@ class Agreement:
         self.interior = count > constants.INTERIOR_SHARE * count.max()
 
     @property
+    def within(self) -> float:
+        """As `mean`, away from the body's outline."""
+        return float(self.correlation[self.interior].square().mean())
+
+    @property
     def polarity(self) -> float:
         """+1 if every edge runs the same way in both scans, and −1 if every one is reversed."""
         return _balance(self.correlation[self.interior])

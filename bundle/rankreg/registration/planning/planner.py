@@ -54,8 +54,8 @@ class Planner:
         return self.trials.free(levels=2).begun  # one level is too few to tell the contrast
 
     def linear(self, kind: Kind) -> Pipeline:
-        resized = self.trials.resized if kind == "affine" else None
-        start, agreement, _ = resized or self.trials.rigid
+        affine = self.trials.affine if kind == "affine" else None
+        start, agreement, _ = affine or self.trials.rigid
         if self.measured.same_subject is None:
             # Across contrasts even one patient's scans agree poorly, so there is no telling.
             are_two = self.trials.find_contrast(agreement) and agreement.mean < constants.TWO_PEOPLE

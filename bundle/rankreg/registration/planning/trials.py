@@ -100,27 +100,25 @@ class Trials:
         return trial
 
     @functools.cached_property
-    def resized(self) -> Trial | None:
-        """The affine trial, if the scans plainly differ in size, as a head and a template do."""
+    def affine(self) -> Trial | None:
+        """From the rigid trial; None if it does no better."""
         if self.choices.same_subject or not (self.search and self.rules.fixed.spans.all()):
             return None
-        if self.rigid.agreement.mean > constants.SAME_SIZE:
+        if self.rigid.agreement.mean > constants.RIGID_IS_ENOUGH:
             return None
         trial = self.judged("affine", self.rigid.pipeline.then(self.rules.best_affine()))
-        zoom = abs(np.linalg.det(trial.pipeline.group.transform.matrix)) ** (1 / 3)
-        is_better = trial.agreement.mean > constants.AFFINE_GAIN * self.rigid.agreement.mean
-        return trial if is_better and max(zoom, 1 / zoom) > constants.OTHER_SIZE else None
+        return trial if trial.agreement.mean > constants.AFFINE_GAIN * self.rigid.agreement.mean else None
 
     def free(self, levels: int | None = None) -> Trial:
         """Edges only show which way they run once they are aligned. So the trial is repeated if it guessed wrong."""
-        resized = None if self._is_quick else self.resized
-        starts = self._start_from(resized) if resized else self.starts
+        linear = self._sure_start()
+        starts = self._placed(linear) if linear else self.starts
         levels = levels or self.rules.trial_levels
 
         def run(name: str, same_contrast: bool) -> Trial:
-            return self._free_from(name, starts, same_contrast, levels, compete=not resized)
+            return self._free_from(name, starts, same_contrast, levels, compete=not linear)
 
-        guess = self._guessed_contrast(resized) if self.choices.same_contrast is None else self.choices.same_contrast
+        guess = self._guessed_contrast(linear) if self.choices.same_contrast is None else self.choices.same_contrast
         first = run("free", guess)
         if guess and self._may_be_forced(first):
             unsigned = run("free_unsigned", False)
@@ -128,21 +126,38 @@ class Trials:
             if is_better and unsigned.agreement.polarity < constants.UNFORCED_POLARITY:
                 guess, first = False, unsigned
         same_contrast = self.find_contrast(first.agreement)
-        if resized or not self.search or (same_contrast and self._is_quick):
+        if linear or not self.search or (same_contrast and self._is_quick):
             return first if same_contrast == guess else run("free", same_contrast)
         if same_contrast == guess:
             return self._or_from_rigid(first, levels)
         return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
 
-    def _start_from(self, resized: Trial) -> Pipeline:
-        """On coarse voxels a stripped brain's edge draws the other scan's scalp, or with no rim, nothing holds it back.
+    def _sure_start(self) -> Trial | None:
+        """A linear trial to go on from, where the coarsest free level could not be trusted to choose among starts."""
+        if self._is_quick or not self.search:
+            return None
+        affine = self.affine
+        return affine or (self.rigid if self.measured.blank else None)
 
-        So the affine fit goes on to finer voxels, and the free levels begin there.
+    def _placed(self, linear: Trial) -> Pipeline:
+        """On coarse voxels a stripped brain's edge draws the other scan's scalp or, if masked, lets it spill over.
+
+        So the free levels begin on finer ones. So does an affine fit, which the brain's edge then holds.
         """
         if not self.measured.blank:
-            return resized.pipeline
+            return linear.pipeline
         self.rules = dataclasses.replace(self.rules, close_start=True)
-        return resized.pipeline.then([self.rules.blank_rim(), self.rules.closer_affine()])
+        if not self._differ_in_size:
+            return linear.pipeline
+        return linear.pipeline.then([self.rules.blank_rim(), self.rules.closer_affine()])
+
+    @property
+    def _differ_in_size(self) -> bool:
+        """As a head and a template do."""
+        if self._is_quick or not self.affine:
+            return False
+        zoom = abs(np.linalg.det(self.affine.pipeline.group.transform.matrix)) ** (1 / 3)
+        return bool(max(zoom, 1 / zoom) > constants.OTHER_SIZE)
 
     def _or_from_rigid(self, first: Trial, levels: int) -> Trial:
         """On coarse voxels a body's outline fits at any height. So the rigid fit gets a trial with no rival starts."""
@@ -152,12 +167,12 @@ class Trials:
         second = self._free_from("free_from_rigid", rigid.pipeline, same_contrast, levels, compete=False)
         return second if second.agreement.mean > constants.SECOND_START_HANDICAP * first.agreement.mean else first
 
-    def _guessed_contrast(self, resized: Trial | None) -> bool:
+    def _guessed_contrast(self, linear: Trial | None) -> bool:
         if self.one_is_ct:
             return False
         # A signed fit can draw a T2's fluid onto a T1's fat, or all of a PET onto an MR. Linear fits are unsigned.
-        if resized:
-            return resized.agreement.polarity > constants.LINEAR_POLARITY
+        if linear:
+            return linear.agreement.polarity > constants.LINEAR_POLARITY
         has_rigid = self.rules.one_is_blurred or not self.rules.is_small
         if has_rigid and self.rigid.agreement.polarity < constants.LINEAR_POLARITY:
             return False
@@ -178,7 +193,7 @@ class Trials:
         has_landmarks = self.pair.guidance.landmarks is not None  # a stiff field could not reach them
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
-        if self._two_people_in_two_contrasts(free):
+        if self._two_people_in_two_contrasts(free) or (self._differ_in_size and not self._agree_well(free)):
             return self._chosen("free", free)
         # Across contrasts, some gain is always to be had by drawing unlike edges together.
         at_rigid = self.rigid.agreement
@@ -192,12 +207,17 @@ class Trials:
     def _chosen(self, motion: str, trial: Trial) -> Trial:
         same_subject = self.choices.same_subject
         if same_subject is None:
-            agree_well = self.measured.same_contrast and trial.agreement.mean > constants.ONE_PATIENT[True]
+            agree_well = self.measured.same_contrast and self._agree_well(trial)
             same_subject = motion != "free" or agree_well
         self.note(motion=motion, same_subject=same_subject)
         if motion != "free":
             self.find_contrast(trial.agreement, one_patient=True)
         return trial
+
+    def _agree_well(self, trial: Trial) -> bool:
+        """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
+        agreement = trial.agreement.within if self._has_blank else trial.agreement.mean
+        return agreement > constants.ONE_PATIENT[self.measured.same_contrast]
 
     def _is_ct_with_another_modality(self) -> bool:
         """Such a pair is nearly always one patient's. A free field would draw its scalp onto its skull."""
@@ -217,11 +237,9 @@ class Trials:
         return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN
 
     def _two_people_in_two_contrasts(self, free: Trial) -> bool:
-        """They differ in size. Or their edges agree poorly under every trial, but the free one aligns whole tissues."""
+        """Their edges agree poorly under every trial, but whole tissues fall into place under the free one."""
         if self.choices.same_subject or self.measured.same_contrast:
             return False
-        if not self._is_quick and self.resized:
-            return True
         if self.rules.one_is_blurred or self.measured.blank:
             return False
         if self.rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
@@ -234,7 +252,7 @@ class Trials:
     def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
         lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
         self.note(free_lead=round(lead, 3))
-        agree_well = bool(self.choices.same_subject) or free.agreement.mean > constants.ONE_PATIENT[same_contrast]
+        agree_well = bool(self.choices.same_subject) or self._agree_well(free)
         most_lead, least_share = constants.AS_WELL[same_contrast, agree_well]
         if lead > most_lead or smooth.agreement.mean < least_share * free.agreement.mean:
             return False
@@ -255,7 +273,11 @@ class Trials:
     @property
     def _is_quick(self) -> bool:
         """For small scans, linear trials would add a third to the time. Only a stripped one needs them."""
-        return self.rules.is_small and self.pair.fixed.blank is None and self.pair.moving.blank is None
+        return self.rules.is_small and not self._has_blank
+
+    @property
+    def _has_blank(self) -> bool:
+        return self.pair.fixed.blank is not None or self.pair.moving.blank is not None
 
     @property
     def one_is_ct(self) -> bool:
