@@ -91,6 +91,8 @@ LINEAR_LAST: Settings = {
 LINEAR_LAST_IF_BLURRED = LINEAR_LAST | {"iterations": 25, "outlier_shifts": 3, "floor": 3e-3}
 BLURRED = 1.6  # the ratio of the two scans' pixels
 LINEAR_DESCENT: Settings = {"iterations": 25, "step_vox": 0.3, "tolerance_vox": 0.002}
+MIND_DESCENT: Settings = {"iterations": 20, "step_vox": 0.45, "metrics": {"mind": 4}}
+MIND_HANDICAP = 1.08  # by which a rigid fit from there must agree better; one that saves a lost pair gains far more
 
 INFORMATION_VOXELS = 2e5  # are plenty for a rigid fit by mutual information
 SLIDE_HANDICAP = 0.06  # by which that fit must win, for each voxel of the search that it has moved the scan
@@ -185,6 +187,7 @@ POOR_AGREEMENT = 0.25  # after the free trial. Most pairs of two people do bette
 FORCED_AGREEMENT = 0.3  # a signed fit of two contrasts stays below this
 FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
+NOISY_POLARITY = 0.8  # noise leaves only the strong edges, which run alike in most contrasts
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
 CT_POLARITY = 0.5  # below this a scan is surely of another modality than the CT beside it
 UNLIKE_POLARITY = 0.96  # where one scan alone is CT
@@ -195,7 +198,7 @@ BIASED = 1.8  # the factor by which the gain between two scans may vary across t
 # lungs reach 0.57, and a warped head in two contrasts 0.44.
 ONE_PATIENT = {True: 0.52, False: 0.4}
 ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
-NOISY = 0.04  # of the range; from here on even one patient's scans may agree poorly
+NOISY = 0.05  # of the range; from here on even one patient's scans may agree poorly
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
 CLEAR_POLARITY = 0.75  # and polarity above this
 HOPELESS = 0.22  # a rigid agreement below this, in what looks like one contrast, is not one patient's

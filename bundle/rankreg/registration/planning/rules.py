@@ -42,6 +42,17 @@ class Rules:
             Selection(second, equalised=True),
         ]
 
+    def rigid_by_mind(self) -> list[Stage]:
+        """From the plain starts. MIND reaches further than blocks where little but faint edges is shared."""
+        first, second = self._linear_spacings[:2]
+        return [
+            Initialization(search=False),
+            LinearDescent(first, **constants.MIND_DESCENT),
+            LinearDescent(second, **constants.MIND_DESCENT),
+            Linear(second, **constants.LINEAR_SECOND | {"restraint": 0}),
+            Selection(second, equalised=True),
+        ]
+
     def best_affine(self) -> list[Stage]:
         """From the best rigid fit, at three sizes, to the best affine one at the same level."""
         first, second = self._linear_spacings[:2]

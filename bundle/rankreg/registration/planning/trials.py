@@ -65,6 +65,8 @@ class Trials:
         least = (
             constants.ALIGNED_POLARITY if one_patient else np.interp(agreement.mean, *constants.POLARITY_BY_AGREEMENT)
         )
+        if self.measured.noise > constants.NOISY and not self.rules.is_small:
+            least = max(least, constants.NOISY_POLARITY)
         if self.one_is_ct:
             least = constants.UNLIKE_POLARITY
         elif self.pair.fixed.hounsfield:  # both are CT, and it is noise that turns the faint edges of soft tissue
@@ -97,6 +99,10 @@ class Trials:
         trial = self.judged("rigid", self.starts.then(self.rules.best_rigid()))
         if self.search and self.rules.is_small and trial.agreement.mean < constants.WORTH_SEARCHING_AGAIN:
             trial = self.judged("rigid", trial.pipeline.then([Initialization(rejoin=True), *self.rules.best_rigid()]))
+        if self.search and trial.agreement.mean < constants.HOPELESS:
+            by_mind = self.judged("rigid_by_mind", self.starts.then(self.rules.rigid_by_mind()))
+            if by_mind.agreement.mean > constants.MIND_HANDICAP * trial.agreement.mean:
+                return by_mind
         return trial
 
     @functools.cached_property
