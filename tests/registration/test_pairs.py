@@ -211,3 +211,11 @@ def test_only_scans_that_agree_as_they_lie_are_spared_the_search():
 
     assert not is_searched(motion(0.2, 0.5))
     assert is_searched(motion(20, 10))
+
+
+@pytest.mark.parametrize("zoom", [0.8, 1.25])
+def test_an_affine_fit_finds_a_stripped_brain_of_another_size(error, zoom):
+    resized = sitk.ScaleTransform(3, [zoom] * 3)
+    resized.SetCenter(GRID.TransformContinuousIndexToPhysicalPoint([(side - 1) / 2 for side in GRID.GetSize()]))
+    result = rankreg.register(stripped(scanned(head("T1"))), scanned(head("T1"), resized, seed=1), transform="affine")
+    assert error(result, resized.GetInverse()) < 0.5

@@ -69,3 +69,45 @@ def test_two_people_in_two_contrasts_are_found_to_be_so(folder, numbers):
     remapped = np.interp((array(moving) - low) / (high - low), [0, 0.3, 0.65, 1], [0.4, 1, 0, 0.3])
     found = rankreg.register(fixed, with_values(moving, remapped), check=False).summary()
     assert (found["subjects"], found["contrast"]) == ("different", "different")
+
+
+def brain_of(image):
+    """By the template, which is laid over the scan."""
+    template = SHARED / "mni152/T1_brain.nii.gz"
+    return rankreg.register(image, template, check=False).warp(rankreg.Image.read(template)).array > 15
+
+
+@pytest.mark.parametrize("visit", ["p01_2", "p19_2"])
+def test_a_clinical_t1_keeps_its_bright_scalp_out_of_the_template(visit):
+    template = SHARED / "mni152/T1_brain.nii.gz"
+    result = rankreg.register(template, SHARED / f"brain_contrasts/train/{visit}/T1.nii.gz", preset="fast")
+    within = result.warped.array[array(template) > 0]
+    assert np.mean(within > 1.45 * np.median(within)) < 0.005  # only fat is so bright
+    assert result.summary()["subjects"] == "different"
+
+
+def test_a_stripped_flair_meets_its_whole_t1(tmp_path):
+    visit = SHARED / "brain_contrasts/train/p01_2"
+    flair, t1 = (sitk.ReadImage(str(visit / f"{name}.nii.gz"), sitk.sitkFloat32) for name in ("FLAIR", "T1"))
+    flair, moved = with_values(flair, array(flair) * brain_of(flair)), motion(10, 15)
+    moved.SetCenter(t1.TransformIndexToPhysicalPoint([side // 2 for side in t1.GetSize()]))
+    result = rankreg.register(flair, sitk.Resample(t1, moved, sitk.sitkBSpline, useNearestNeighborExtrapolator=True))
+    assert error_mm(as_itk(result.transform, tmp_path), moved.GetInverse(), flair > 0) < 0.6
+
+
+def test_two_stripped_brains_are_not_taken_for_one_patient():
+    def stripped(number):
+        path, labels = scan_and_labels("brain", number)
+        image = sitk.ReadImage(str(path), sitk.sitkFloat32)
+        brain = ndimage.binary_fill_holes(ndimage.binary_closing(array(labels) > 0, iterations=2))
+        return with_values(image, array(image) * brain)
+
+    assert rankreg.register(stripped(5), stripped(10), check=False).summary()["subjects"] == "different"
+
+
+def test_bright_fluid_is_not_drawn_onto_another_persons_fat(tmp_path):
+    (fixed, truth), (moving, labels) = scan_and_labels("brain", 3), scan_and_labels("brain", 8)
+    moving = sitk.ReadImage(str(moving), sitk.sitkFloat32)
+    low, high = np.percentile(array(moving), [0.5, 99.5])
+    like_t2 = with_values(moving, np.interp((array(moving) - low) / (high - low), [0, 0.3, 0.65, 1], [0, 1, 0.5, 0.2]))
+    assert itk_dice(as_itk(rankreg.register(fixed, like_t2).transform, tmp_path), truth, labels) > 0.6

@@ -79,6 +79,8 @@ LINEAR_VOXELS, ELASTIC_VOXELS = 1e6, 1e6  # on the last level, at most
 LINEAR_FIRST: Settings = {"iterations": 10, "tolerance_vox": 0.05, "restraint": 0.2}
 LINEAR_SECOND: Settings = {"iterations": 10, "restraint": 0.2}
 LINEAR_MIDDLE: Settings = {"iterations": 6, "restraint": 0.1, "outlier_shifts": 2, "floor": 1e-4}
+LINEAR_UNRESTRAINED: Settings = LINEAR_SECOND | {"restraint": 0}
+LINEAR_CLOSER: Settings = LINEAR_MIDDLE | {"iterations": 10}
 LINEAR_LAST: Settings = {
     "iterations": 10,
     "tolerance_vox": 0.005,

@@ -49,7 +49,7 @@ class Rules:
             Initialization(search=False),
             LinearDescent(first, **constants.MIND_DESCENT),
             LinearDescent(second, **constants.MIND_DESCENT),
-            Linear(second, **constants.LINEAR_SECOND | {"restraint": 0}),
+            Linear(second, **constants.LINEAR_UNRESTRAINED),
             Selection(second, equalised=True),
         ]
 
@@ -65,7 +65,7 @@ class Rules:
         ]
 
     def closer_affine(self) -> Stage:
-        return Linear(self._linear_spacings[2], **constants.LINEAR_MIDDLE | {"iterations": 10}, transform="affine")
+        return Linear(self._linear_spacings[2], **constants.LINEAR_CLOSER, transform="affine")
 
     def blank_rim(self) -> Stage:
         return BlankRim(round(constants.SKULL_RIM * self.coarse_spacing_mm, 6))
