@@ -199,6 +199,7 @@ BIASED = 1.8  # the factor by which the gain between two scans may vary across t
 # Agreement after the free trial, for one contrast and for two. Two people's brains reach 0.48 and 0.43; one patient's
 # lungs reach 0.57, and a warped head in two contrasts 0.44.
 ONE_PATIENT = {True: 0.52, False: 0.4}
+ONE_PATIENT_IF_SMALL = 0.62  # two people's brains at 55 voxels across reach 0.6; heart phases pass 0.65
 ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
 NOISY = 0.05  # of the range; from here on even one patient's scans may agree poorly
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
@@ -217,8 +218,8 @@ AS_WELL = {
 UNMATCHED = 0.002  # of the body may still be plainly out of place after the smooth trial
 BELIEVED_INFORMATION = 1.02  # and the least gain in mutual information
 BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept
-DETAILED_SIDE = 72  # voxels across; with fewer there is no detail far finer than the layout
 ALIKE_STRAIN = {3: 0.38, 2: 0.68}  # by dimensions. Brains stay below it, and hearts and abdomens above
+STRAIN_BY_SIDE = (44, 72), (0.55, 1)  # voxels across, and the share of that strain. With fewer there is no fine detail
 
 # Focal change in one patient, such as a ventricle's growth. Block matching passes over it, as it does over a lesion.
 FOCAL_ZOOM = 1.6  # times the finest spacing; at this, errors of interpolation have faded and a shell has not

@@ -153,14 +153,10 @@ class Planner:
 
     def is_detailed(self, free: Trial) -> bool:
         """Whether two people's scans show fine detail, and are laid out so alike that it can be matched."""
-        if (
-            self.metrics
-            or self.measured.same_subject
-            or not (self.measured.same_contrast and self.rules.has_room_for_detail)
-        ):
+        if self.metrics or self.measured.same_subject or not self.measured.same_contrast:
             return False
-        strain, dimensions = measurements.strain(free.pipeline.group.transform), int(self.rules.fixed.spans.sum())
-        self.trials.note(strain=round(strain, 3), detailed=strain < constants.ALIKE_STRAIN[dimensions])
+        strain = measurements.strain(free.pipeline.group.transform)
+        self.trials.note(strain=round(strain, 3), detailed=strain < self.rules.alike_strain)
         return self.measured.detailed
 
     def _from_field(self) -> Pipeline:

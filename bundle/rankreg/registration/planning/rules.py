@@ -205,8 +205,10 @@ class Rules:
         return coarser > constants.BLURRED * finer
 
     @property
-    def has_room_for_detail(self) -> bool:
-        return self.fixed.mean_of(np.array(self.fixed.shape)) >= constants.DETAILED_SIDE
+    def alike_strain(self) -> float:
+        """Two people's fine detail can be matched below this strain. With few voxels, it must be lower still."""
+        side, dimensions = self.fixed.mean_of(np.array(self.fixed.shape)), int(self.fixed.spans.sum())
+        return constants.ALIKE_STRAIN[dimensions] * float(np.interp(side, *constants.STRAIN_BY_SIDE, left=0))
 
     @property
     def trial_levels(self) -> int:

@@ -213,12 +213,17 @@ class Trials:
     def _chosen(self, motion: str, trial: Trial) -> Trial:
         same_subject = self.choices.same_subject
         if same_subject is None:
-            agree_well = self.measured.same_contrast and self._agree_well(trial)
-            same_subject = motion != "free" or agree_well
+            same_subject = motion != "free" or self._one_patient_that_moved(trial)
         self.note(motion=motion, same_subject=same_subject)
         if motion != "free":
             self.find_contrast(trial.agreement, one_patient=True)
         return trial
+
+    def _one_patient_that_moved(self, free: Trial) -> bool:
+        """Few voxels hide what sets two people apart. So small scans must agree better, unless they were in place."""
+        if self.rules.is_small and self.search and free.agreement.mean < constants.ONE_PATIENT_IF_SMALL:
+            return False
+        return self.measured.same_contrast and self._agree_well(free)
 
     def _agree_well(self, trial: Trial) -> bool:
         """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
