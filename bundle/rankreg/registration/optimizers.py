@@ -59,7 +59,7 @@ class Rigid:
         points = (
             voxel_indices(grid.shape, self.eye)[0].flatten(1) - (place(grid.shape)[:, None] - 1) / 2
         ) * self.spacing
-        self.points = functional.pad(points.T, (0, 1), value=1).float()
+        self.points = functional.pad(points, (0, 0, 0, 1), value=1).float().T  # by columns, products are 3× as fast
         self.spread = place(np.append(grid.extent_mm**2 / 12, 1))  # the mean square of each column of `points`
         self.inertia = self.spread[:3] + self.spread[:3, None]
         self.velocity, self.energy = torch.zeros_like(self.matrices[:, :3]), torch.zeros_like(self.matrices[:, :1, :1])

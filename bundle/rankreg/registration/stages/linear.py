@@ -165,4 +165,5 @@ def _block_powers(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """For each block, the 16 products of its (z, y, x, 1) from the middle. The last four are that place itself."""
     places = np.indices(shape).reshape(3, -1).T - np.subtract(shape, 1) / 2
     places = np.hstack([places, np.ones((len(places), 1))]).astype(np.float32)
-    return torch.from_numpy((places[:, :, None] * places[:, None]).reshape(-1, 16)).to(device)
+    powers = (places[:, :, None] * places[:, None]).reshape(-1, 16)
+    return torch.from_numpy(np.asfortranarray(powers)).to(device)  # by columns, products are several times as fast
