@@ -20,6 +20,7 @@ from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning import constants
 from rankreg.registration.planning.rules import Rules, refinement
+from rankreg.registration.planning.verdict import Verdict
 from rankreg.registration.solution import Solution
 from rankreg.registration.solver import Descent
 from rankreg.registration.stages.network import Network
@@ -61,8 +62,8 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
 
     grid, transforms = _common_space(scans, reference, starts, solver.kind)
     group = ScanGroup(Scan(reference.values, grid.reoriented(), grid), tuple(scans), tuple(transforms), solver.network)
-    rules = dataclasses.replace(planner.rules, fixed=group.fixed.grid, moving=group.fixed.grid)
-    rules = dataclasses.replace(rules, noise=float(np.median([scan.noise for scan in scans])), detailed=detailed)
+    noise = float(np.median([scan.noise for scan in scans]))
+    rules = Rules(group.fixed.grid, group.fixed.grid, noise, planner.rules.preset, detailed)
     done = Pipeline(group).then(_rounds(rules, solver, bool(same_subject), unlike))
 
     solutions = []
@@ -78,7 +79,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
 def _what_they_need(first: Scan, second: Scan, solver: Solver) -> tuple[bool, bool]:
     """Of the most and the least typical member: whether a smooth field serves them, and whether they share detail."""
     planner = solver.planner(first, second)
-    trial = planner.trials.simplest()
+    trial = Verdict(planner.trials).simplest()
     # All the members hang on this one pair, so it must be beyond doubt.
     agree_well = trial.agreement.mean > constants.ONE_PATIENT[planner.measured.same_contrast]
     if planner.measured.motion != "free" and (agree_well or solver.choices.same_subject):

@@ -18,7 +18,7 @@ from rankreg.registration.planning.planner import Planner
 from rankreg.registration.planning.rules import Rules, refinement
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
-from rankreg.registration.stages.initialization import Initialization
+from rankreg.registration.stages.initialization import Initialization, Rescaling
 from rankreg.registration.stages.network import Network
 from rankreg.registration.stages.residual import Correction, Description
 from rankreg.registration.stages.stage import Stage
@@ -77,7 +77,8 @@ class Solver:
         if self.plan is None:
             planner = self.planner(fixed, moving, initial)
             return planner.register(), planner.measured
-        stages = [stage for stage in self.plan.stages if initial is None or not isinstance(stage, Initialization)]
+        left_out = () if initial is None else (Initialization, Rescaling)
+        stages = [stage for stage in self.plan.stages if not isinstance(stage, left_out)]
         return Pipeline(self._pair(fixed, moving, initial)).then(stages), None
 
     def _corrected(self, network: ResidualNet, fixed: Scan, moving: Scan, initial: Transform | None) -> Solution:

@@ -23,6 +23,7 @@ from rankreg.registration.planning.series_rules import (
     SeriesMeasurements,
     SeriesRules,
 )
+from rankreg.registration.planning.verdict import Verdict
 from rankreg.registration.stages.frames import mean_frame, sampled
 from rankreg.registration.stages.stage import Stage
 
@@ -90,7 +91,7 @@ def _kind_of_motion(typical: Scan, oddest: Scan, change: float, choices: SeriesC
     if choices.tissue is not None:  # a wall that keeps its volume thickens as it shortens, which is not smooth
         return "free"
     planner = Solver(choices=Choices(same_subject=True)).planner(typical, oddest)
-    chosen = planner.trials.simplest()
+    chosen = Verdict(planner.trials).simplest()
     is_clear = chosen.agreement.mean > _CLEAR_GAIN * planner.trials.rigid.agreement.mean
     return "free" if planner.measured.motion == "free" and is_clear else "smooth"
 

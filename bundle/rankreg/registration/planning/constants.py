@@ -59,7 +59,7 @@ SECOND_START_HANDICAP = 1.03  # if they did not, a free trial from the rigid fit
 START_ZOOM = 1.15  # the MNI template is about this much larger than a head
 RIGID_IS_ENOUGH = 0.42  # a rigid trial that agrees this well needs no affine one
 AFFINE_GAIN = 1.05  # in agreement, over the rigid trial
-OTHER_SIZE = 1.06  # the affine trial's zoom; a warp of one patient stays below it
+OTHER_SIZE, OTHER_SIZE_GAIN = 1.06, 1.15  # the affine trial's zoom and gain; a warp of one patient stays below them
 CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
 
 # Block matching

@@ -10,6 +10,7 @@ from rankreg.registration.planning import constants, measurements
 from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Metrics, Rules
 from rankreg.registration.planning.trials import Choices, Trial, Trials
+from rankreg.registration.planning.verdict import Verdict
 from rankreg.registration.stages.linear import Kind, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.preparation import Crop, Swap
@@ -40,7 +41,7 @@ class Planner:
             return self.linear(self.choices.transform)
         if not self.pair.transform.is_linear:
             return self._from_field().then([Unfolding()])
-        trial = self.trials.simplest()
+        trial = Verdict(self.trials).simplest()
         if self.measured.motion == "rigid":
             return self._with_focal_change(self._nearly_rigid()).then([Unfolding()])
         if self.measured.motion == "smooth":

@@ -1,4 +1,4 @@
-"""Short registrations, under each of three models, that show what a pair is and what it needs."""
+"""Short registrations of a pair, linear and free, that find its start and its contrast."""
 
 import dataclasses
 import functools
@@ -142,8 +142,8 @@ class Trials:
         """A linear trial to go on from, where the coarsest free level could not be trusted to choose among starts."""
         if self._is_quick or not self.search:
             return None
-        affine = self.affine
-        return affine or (self.rigid if self.measured.blank else None)
+        rigid = self.rigid  # it finds the blanks
+        return self.affine or (rigid if self.measured.blank else None)
 
     def _placed(self, linear: Trial) -> Pipeline:
         """On coarse voxels a stripped brain's edge draws the other scan's scalp or, if masked, lets it spill over.
@@ -153,17 +153,18 @@ class Trials:
         if not self.measured.blank:
             return linear.pipeline
         self.rules = dataclasses.replace(self.rules, close_start=True)
-        if not self._differ_in_size:
+        if not self.differ_in_size:
             return linear.pipeline
         return linear.pipeline.then([self.rules.blank_rim(), self.rules.closer_affine()])
 
     @property
-    def _differ_in_size(self) -> bool:
+    def differ_in_size(self) -> bool:
         """As a head and a template do."""
         if self._is_quick or not self.affine:
             return False
         zoom = abs(np.linalg.det(self.affine.pipeline.group.transform.matrix)) ** (1 / 3)
-        return bool(max(zoom, 1 / zoom) > constants.OTHER_SIZE)
+        is_plainly_better = self.affine.agreement.mean > constants.OTHER_SIZE_GAIN * self.rigid.agreement.mean
+        return is_plainly_better and bool(max(zoom, 1 / zoom) > constants.OTHER_SIZE)
 
     def _or_from_rigid(self, first: Trial, levels: int) -> Trial:
         """On coarse voxels a body's outline fits at any height. So the rigid fit gets a trial with no rival starts."""
@@ -191,103 +192,16 @@ class Trials:
             return False
         return agreement.mean < constants.FORCED_AGREEMENT and agreement.polarity < constants.FORCED_POLARITY
 
-    def simplest(self) -> Trial:
-        """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
-        if self._is_ct_with_another_modality():
-            return self._chosen("rigid", self.rigid)
-        free = self.free()
-        has_landmarks = self.pair.guidance.landmarks is not None  # a stiff field could not reach them
-        if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
-            return self._chosen("free", free)
-        if self._two_people_in_two_contrasts(free) or (self._differ_in_size and not self._agree_well(free)):
-            return self._chosen("free", free)
-        # Across contrasts, some gain is always to be had by drawing unlike edges together.
-        at_rigid = self.rigid.agreement
-        is_hopeless = self.measured.same_contrast and at_rigid.mean < constants.HOPELESS
-        least_gain = 1 if at_rigid.polarity > constants.ALIGNED_POLARITY or is_hopeless else constants.SLIGHT_GAIN
-        if free.agreement.mean < least_gain * at_rigid.mean:
-            return self._chosen("rigid", self.rigid)
-        smooth = self.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
-        return self._chosen("smooth", smooth) if self._does_as_well(smooth, free) else self._chosen("free", free)
-
-    def _chosen(self, motion: str, trial: Trial) -> Trial:
-        same_subject = self.choices.same_subject
-        if same_subject is None:
-            same_subject = motion != "free" or self._one_patient_that_moved(trial)
-        self.note(motion=motion, same_subject=same_subject)
-        if motion != "free":
-            self.find_contrast(trial.agreement, one_patient=True)
-        return trial
-
-    def _one_patient_that_moved(self, free: Trial) -> bool:
-        """Few voxels hide what sets two people apart. So small scans must agree better, unless they were in place."""
-        if self.rules.is_small and self.search and free.agreement.mean < constants.ONE_PATIENT_IF_SMALL:
-            return False
-        return self.measured.same_contrast and self._agree_well(free)
-
-    def _agree_well(self, trial: Trial) -> bool:
-        """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
-        agreement = trial.agreement.within if self._has_blank else trial.agreement.mean
-        return agreement > constants.ONE_PATIENT[self.measured.same_contrast]
-
-    def _is_ct_with_another_modality(self) -> bool:
-        """Such a pair is nearly always one patient's. A free field would draw its scalp onto its skull."""
-        if not self.one_is_ct or self.choices.same_subject is False or self.choices.same_contrast:
-            return False
-        return self.rigid.agreement.polarity < constants.CT_POLARITY
-
-    def _plainly_two_people(self, free: Trial) -> bool:
-        """Small scans of one contrast that agree poorly even under a strong deformation. It spares the other trials."""
-        is_clear = self.measured.same_contrast and free.agreement.polarity > constants.CLEAR_POLARITY
-        if self.choices.same_subject or not (self.rules.is_small and is_clear):
-            return False
-        if self.rules.one_is_blurred or self.measured.blank:  # one patient's PET, or cone beam, agrees as poorly
-            return False
-        strain = measurements.strain(free.pipeline.group.transform)
-        self.note(strain=round(strain, 3))
-        return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN
-
-    def _two_people_in_two_contrasts(self, free: Trial) -> bool:
-        """Their edges agree poorly under every trial, but whole tissues fall into place under the free one."""
-        if self.choices.same_subject or self.measured.same_contrast:
-            return False
-        if self.rules.one_is_blurred or self.measured.blank:
-            return False
-        if self.rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
-            return False
-        return self.information(free.pipeline) > constants.PLAIN_INFORMATION * self.information(self.rigid.pipeline)
-
     def information(self, fit: Pipeline) -> float:
         return measurements.information(fit.group, self.rules.information_spacing_mm)
-
-    def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
-        lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
-        self.note(free_lead=round(lead, 3))
-        agree_well = bool(self.choices.same_subject) or self._agree_well(free)
-        most_lead, least_share = constants.AS_WELL[same_contrast, agree_well]
-        if lead > most_lead or smooth.agreement.mean < least_share * free.agreement.mean:
-            return False
-        if not same_contrast:
-            return not agree_well or bool(self.choices.same_subject) or self._converges_on_one_patient(smooth)
-        if not agree_well and self.measured.noise < constants.NOISY:  # nothing else would explain the poor agreement
-            return False
-        # Block matching passes over a ventricle that has contracted, as it does over a lesion.
-        unmatched = measurements.unmatched_share(smooth.pipeline.group, self.rules.blob_spacing_mm)
-        self.note(unmatched=round(unmatched, 4))
-        return unmatched < constants.UNMATCHED
-
-    def _converges_on_one_patient(self, smooth: Trial) -> bool:
-        """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
-        finer = self.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
-        return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
 
     @property
     def _is_quick(self) -> bool:
         """For small scans, linear trials would add a third to the time. Only a stripped one needs them."""
-        return self.rules.is_small and not self._has_blank
+        return self.rules.is_small and not self.has_blank
 
     @property
-    def _has_blank(self) -> bool:
+    def has_blank(self) -> bool:
         return self.pair.fixed.blank is not None or self.pair.moving.blank is not None
 
     @property

@@ -1,0 +1,109 @@
+"""What the trials say: which model a pair needs, and whether it is one patient's."""
+
+from rankreg.registration.planning import constants, measurements
+from rankreg.registration.planning.measurements import Measurements
+from rankreg.registration.planning.rules import Rules
+from rankreg.registration.planning.trials import Trial, Trials
+
+
+class Verdict:
+    """Asks for as few trials as will settle it, and notes what it finds among their measurements."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self.choices = trials, trials.choices
+
+    @property
+    def measured(self) -> Measurements:
+        return self.trials.measured
+
+    @property
+    def rules(self) -> Rules:
+        return self.trials.rules
+
+    def simplest(self) -> Trial:
+        """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
+        if self._is_ct_with_another_modality():
+            return self._chosen("rigid", self.trials.rigid)
+        free = self.trials.free()
+        has_landmarks = self.trials.pair.guidance.landmarks is not None  # a stiff field could not reach them
+        if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
+            return self._chosen("free", free)
+        differ_in_size = self.trials.differ_in_size and not self._agree_well(free)  # one patient's lungs may, too
+        if differ_in_size or self._two_people_in_two_contrasts(free):
+            return self._chosen("free", free)
+        # Across contrasts, some gain is always to be had by drawing unlike edges together.
+        at_rigid = self.trials.rigid.agreement
+        is_hopeless = self.measured.same_contrast and at_rigid.mean < constants.HOPELESS
+        least_gain = 1 if at_rigid.polarity > constants.ALIGNED_POLARITY or is_hopeless else constants.SLIGHT_GAIN
+        if free.agreement.mean < least_gain * at_rigid.mean:
+            return self._chosen("rigid", self.trials.rigid)
+        smooth = self.trials.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
+        return self._chosen("smooth", smooth) if self._does_as_well(smooth, free) else self._chosen("free", free)
+
+    def _chosen(self, motion: str, trial: Trial) -> Trial:
+        same_subject = self.choices.same_subject
+        if same_subject is None:
+            same_subject = motion != "free" or self._one_patient_that_moved(trial)
+        self.trials.note(motion=motion, same_subject=same_subject)
+        if motion != "free":
+            self.trials.find_contrast(trial.agreement, one_patient=True)
+        return trial
+
+    def _one_patient_that_moved(self, free: Trial) -> bool:
+        """Few voxels hide what sets two people apart. So small scans must agree better, unless they were in place."""
+        if self.rules.is_small and self.trials.search and free.agreement.mean < constants.ONE_PATIENT_IF_SMALL:
+            return False
+        return self.measured.same_contrast and self._agree_well(free)
+
+    def _agree_well(self, trial: Trial) -> bool:
+        """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
+        agreement = trial.agreement.within if self.trials.has_blank else trial.agreement.mean
+        return agreement > constants.ONE_PATIENT[self.measured.same_contrast]
+
+    def _is_ct_with_another_modality(self) -> bool:
+        """Such a pair is nearly always one patient's. A free field would draw its scalp onto its skull."""
+        if not self.trials.one_is_ct or self.choices.same_subject is False or self.choices.same_contrast:
+            return False
+        return self.trials.rigid.agreement.polarity < constants.CT_POLARITY
+
+    def _plainly_two_people(self, free: Trial) -> bool:
+        """Small scans of one contrast that agree poorly even under a strong deformation. It spares the other trials."""
+        is_clear = self.measured.same_contrast and free.agreement.polarity > constants.CLEAR_POLARITY
+        if self.choices.same_subject or not (self.rules.is_small and is_clear):
+            return False
+        if self.rules.one_is_blurred or self.measured.blank:  # one patient's PET, or cone beam, agrees as poorly
+            return False
+        strain = measurements.strain(free.pipeline.group.transform)
+        self.trials.note(strain=round(strain, 3))
+        return free.agreement.mean < constants.TWO_PEOPLE and strain > constants.STRONG_STRAIN
+
+    def _two_people_in_two_contrasts(self, free: Trial) -> bool:
+        """Their edges agree poorly under every trial, but whole tissues fall into place under the free one."""
+        if self.choices.same_subject or self.measured.same_contrast or self.rules.one_is_blurred or self.measured.blank:
+            return False
+        rigid = self.trials.rigid
+        if rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
+            return False
+        with_it, without = (self.trials.information(trial.pipeline) for trial in (free, rigid))
+        return with_it > constants.PLAIN_INFORMATION * without
+
+    def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
+        lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
+        self.trials.note(free_lead=round(lead, 3))
+        agree_well = bool(self.choices.same_subject) or self._agree_well(free)
+        most_lead, least_share = constants.AS_WELL[same_contrast, agree_well]
+        if lead > most_lead or smooth.agreement.mean < least_share * free.agreement.mean:
+            return False
+        if not same_contrast:
+            return not agree_well or bool(self.choices.same_subject) or self._converges_on_one_patient(smooth)
+        if not agree_well and self.measured.noise < constants.NOISY:  # nothing else would explain the poor agreement
+            return False
+        # Block matching passes over a ventricle that has contracted, as it does over a lesion.
+        unmatched = measurements.unmatched_share(smooth.pipeline.group, self.rules.blob_spacing_mm)
+        self.trials.note(unmatched=round(unmatched, 4))
+        return unmatched < constants.UNMATCHED
+
+    def _converges_on_one_patient(self, smooth: Trial) -> bool:
+        """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
+        finer = self.trials.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
+        return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
