@@ -60,9 +60,12 @@ def test_a_group_and_a_series(job, scans, transform, tmp_path):
         on_gpu.save(tmp_path)
 
 
-@pytest.mark.parametrize("fusion", ["learned", "mvmm"])
-def test_atlases(fusion, tmp_path):
+@pytest.mark.parametrize(("fusion", "bound"), [("learned", 0.95), ("mvmm", 0.97)])
+def test_atlases(fusion, bound, tmp_path):
+    """The learned rule's training amplifies rounding, and two of these labels have under 70 voxels."""
     on_cpu, on_gpu = on_both(rankreg.segment, IMAGES[0], SUBJECTS[1:], fusion=fusion)
-    assert mean_dice(on_cpu.labels.array, on_gpu.labels.array) > 0.97
+    for here, there in zip(on_cpu.votes, on_gpu.votes, strict=True):
+        assert apart_mm(here.solution.transform, there.solution.transform) < 0.05
+    assert mean_dice(on_cpu.labels.array, on_gpu.labels.array) > bound
     with PretendGpu():
         on_gpu.save(tmp_path)

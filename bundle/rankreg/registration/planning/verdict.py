@@ -50,8 +50,9 @@ class Verdict:
         return trial
 
     def _one_patient_that_moved(self, free: Trial) -> bool:
-        """Few voxels hide what sets two people apart. So small scans must agree better, unless they were in place."""
-        if self.rules.is_small and self.trials.search and free.agreement.mean < constants.ONE_PATIENT_IF_SMALL:
+        """Few voxels hide what sets two people apart. So small, clean scans must agree better, unless in place."""
+        must_agree_better = self.rules.is_small and self.trials.search and self.measured.noise < constants.NOISY
+        if must_agree_better and free.agreement.mean < constants.ONE_PATIENT_IF_SMALL:
             return False
         return self.measured.same_contrast and self._agree_well(free)
 

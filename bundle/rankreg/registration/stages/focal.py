@@ -70,8 +70,11 @@ def _shells_and_blobs(first: Tensor, second: Tensor, counts: Tensor) -> tuple[np
         for number, box in enumerate(ndimage.find_objects(numbered), 1):
             if sizes[number] >= constants.LEAST_SHELL_VOXELS:
                 inside = numbered[box] == number
-                is_shell = _is_shell(inside, first[:, :, *box], second[:, :, *box])
-                (shells if is_shell else blobs)[box] |= inside
+                here, there = (_gradients(scan[:, :, *box], inside) for scan in (first, second))
+                if not _is_shared(here, there):
+                    blobs[box] |= inside
+                elif _shift_vox(difference[box][inside], here, there) > constants.LEAST_SHELL_SHIFT_VOX:
+                    shells[box] |= inside
     return shells, blobs
 
 
@@ -93,7 +96,15 @@ def _unexplained(first: Tensor, second: Tensor, counts: Tensor) -> Tensor:
     return (difference - shading * mean) * counts
 
 
-def _is_shell(inside: np.ndarray, first: Tensor, second: Tensor) -> bool:
+def _gradients(scan: Tensor, inside: np.ndarray) -> np.ndarray:
+    return central_differences(scan)[0, 0].cpu().numpy()[:, inside]
+
+
+def _shift_vox(difference: np.ndarray, here: np.ndarray, there: np.ndarray) -> float:
+    """How far an edge has moved. At a steep one, the slightest error makes a plain difference."""
+    return float(abs(difference).sum() / np.linalg.norm((here + there) / 2, axis=0).sum())
+
+
+def _is_shared(here: np.ndarray, there: np.ndarray) -> bool:
     """An edge that has moved runs the same way in both scans. About a lesion, only one of them has an edge."""
-    here, there = (central_differences(scan)[0, 0].cpu().numpy()[:, inside] for scan in (first, second))
     return bool(2 * (here * there).sum() > constants.SHARED_EDGES * ((here**2).sum() + (there**2).sum()))
