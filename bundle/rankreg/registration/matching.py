@@ -18,6 +18,7 @@ from rankreg.registration.planning import constants
 from rankreg.registration.stages.stage import Stage
 
 _TINY = 1e-12
+_NO_AGREEMENT, _NO_TEXTURE = 1e-4, 1e-8
 _FEW = 0.01  # of a neighbourhood's voxels
 
 
@@ -107,6 +108,8 @@ class BlockMatcher:
         pull = blocks.slope.square().sum(1).sqrt()  # the block's shift, times its texture
         usual_shift = _total(weight * pull) / (_total(weight * texture) + _TINY)
         weight = weight / (1 + (pull / (self.level.outlier_shifts * usual_shift * texture + _TINY)).square())
+        # In flat air, products of such weights would underflow, which makes Intel's processors several times slower.
+        weight = weight * (agreement > _NO_AGREEMENT) * (texture > _NO_TEXTURE)
         # Noise adds to a block's texture but not to its pull. This share of the curvature is the true one.
         true_share = 2 * agreement / (1 + agreement)
         curvature = blocks.curvature * (weight * true_share)[:, None, None]
