@@ -25,7 +25,7 @@ PRESETS = {
 }
 
 # The search
-IN_PLACE = 0.5  # agreement on one grid that spares it. Two people's scans fall short even under a free field
+IN_PLACE = 0.5  # agreement on one grid that spares it. Two people's scans need a registration to come near it
 SEARCH_SIDE = 14  # voxels across the smaller scan: the fewest that still show its layout
 LARGEST_SEARCH_SIDE = 48  # and across the larger one, which bounds the FFT
 SEARCH_DETAIL_SIGMA_VOX = 2.0  # shading broader than this is taken out
@@ -116,7 +116,7 @@ CHEQUER_BLOCKS = 2  # the side of the squares that cross-validation holds out
 
 # Free levels, for clean scans
 FIRST_SIDE = 20  # voxels across the first; coarser levels match the wrong structures
-CLOSE_FIRST_SIDE = 40  # after a fine affine fit; a skull is then a voxel thick
+CLOSE_FIRST_SIDE = 40  # beside a stripped scan, after a linear fit; a skull is then a voxel thick
 LARGEST_ZOOM = 1.9  # from one level to the next
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}

@@ -30,7 +30,7 @@ class Rules:
     preset: constants.Preset = constants.PRESETS["default"]
     detailed: bool = False  # the scans have fine detail that corresponds, as the cortex of two brains does
     one_patient: bool = False  # in one contrast
-    close_start: bool = False  # a fine affine fit has left nothing for the coarsest free levels
+    close_start: bool = False  # a linear fit takes the place of the coarsest free levels
 
     def best_rigid(self) -> list[Stage]:
         """From many starts to the best rigid fit at a coarse level."""
