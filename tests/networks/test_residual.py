@@ -75,19 +75,23 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_their_values(s
 
 def test_the_low_rank_loss_teaches_the_corrector_to_undo_a_shift():
     torch.manual_seed(0)
-    network, loss = ResidualNet(SHAPE, (1, 1, 1), width=8), RegistrationLoss(LowRankLoss(), 0.1)
-    optimizer = Muon(network.parameters(), 0.03)
+    network, loss = ResidualNet(SHAPE, (1, 1, 1), width=16), RegistrationLoss(LowRankLoss(), 0.1)
+    optimizer = Muon(network.parameters(), 0.02)
+    # At a constant rate the last weights wander, and rounding decides where they end.
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 80)
 
     def pair(seed, shift):
         image = torch.from_numpy(array(itk_phantom(seed, SHAPE)[0])).float()[None, None] / 1000
         return torch.cat([image, sample(image, -shift.view(1, 3, 1, 1, 1).expand(1, 3, *SHAPE))], 1)
 
     for step in range(80):
-        image = pair(step % 4, 0.6 * torch.randn(3))
-        batch = {"image": image, "inside": torch.ones_like(image), "start": torch.zeros(1, 1, 3, *SHAPE)}
+        shift = 0.6 * torch.randn(3)
+        image = torch.cat([pair(step % 4, shift), pair(step % 4, -shift)])  # so that no constant shift pays
+        batch = {"image": image, "inside": torch.ones_like(image), "start": torch.zeros(2, 1, 3, *SHAPE)}
         optimizer.zero_grad()
         sum(loss(network.training_outputs(batch, False), batch).values()).backward()
         optimizer.step()
+        schedule.step()
     shift = torch.tensor([0.0, 0.6, -0.6])
     found = network.eval()(pair(9, shift))[0, :, 4:-4, 6:-6, 6:-6].mean((1, 2, 3))
     assert (found - shift).norm() < 0.4 * shift.norm()
