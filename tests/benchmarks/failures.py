@@ -25,6 +25,7 @@ from scipy.optimize import minimize
 from tests.benchmarks.failure_runs import run_files, store
 
 FAILED_DICE = 0.2
+GLANCED = [name for name in Signs._fields if name not in Signs._field_defaults]
 SUSPECTED, FLAGGED = 0.1, 0.05  # the shares of ordinary good runs, and of all good runs, that the thresholds pass on
 
 
@@ -109,7 +110,7 @@ def fit(options):
     ordinary = ~failed & [row.kind == "ordinary" for row in rows]
     usual = np.median(values[ordinary], 0).round(2)
     values = values - usual
-    first = logistic_weights(values, failed, ["misfit", "hollow", "pull", "distortion", "uncovered"])
+    first = logistic_weights(values, failed, GLANCED)
     suspicious = np.quantile(values[ordinary] @ first, 1 - SUSPECTED).round(2)
     # Scans may rightly overlap in part, so that is a reason to look again, and never one to fail.
     second = logistic_weights(values, failed, [name for name in Signs._fields if name != "uncovered"])
@@ -117,7 +118,7 @@ def fit(options):
     scores[past_a_limit] = np.inf
     threshold = np.quantile(scores[~failed], 1 - FLAGGED, method="higher").round(2)
     print(f"USUAL = Signs{tuple(usual.tolist())}")
-    print(f"SUSPICION_WEIGHTS, SUSPICIOUS = Signs{tuple(first[:5].tolist())}, {suspicious}")
+    print(f"SUSPICION_WEIGHTS, SUSPICIOUS = Signs{tuple(first[: len(GLANCED)].tolist())}, {suspicious}")
     print(f"FAILURE_WEIGHTS, FAILED = Signs{tuple(second.tolist())}, {threshold}")
     for most in (0.025, 0.05, 0.1, 0.2):
         caught = np.mean(scores[failed] > np.quantile(scores[~failed], 1 - most, method="higher"))

@@ -14,41 +14,45 @@ import numpy as np
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.comparison import CHANCE_AGREEMENT, IMPLAUSIBLE_RATIO, Comparison, size_mm
 from rankreg.quality.findings import Check, Finding
+from rankreg.quality.mirror import quick_mirror_lead
 from rankreg.quality.second_opinions import SecondOpinions
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import turn_degrees
 from rankreg.registration.plan import Plan
-from rankreg.registration.planning import measurements
+from rankreg.registration.planning import constants, measurements
 from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.preparation import BlankMask
 
 
 class Signs(NamedTuple):
-    """Each is higher for a worse result."""
+    """Each speaks more against a result the higher it is. The last three need a second opinion."""
 
     misfit: float  # the negative logarithm of the agreement in the middle
-    hollow: float  # how far that exceeds the whole body's: the outline matches, and what lies within does not
+    likeness: float  # of the scans from afar. The more alike they look, the less misfit is to be expected
+    unrelatedness: float  # the negative logarithm of their mutual information
     pull: float  # the logarithm of coarse voxels
     distortion: float  # a share of the body
-    uncovered: float = 0  # a share of the smaller scan
+    deformation: float  # a share of the scan's size
+    uncovered: float  # a share of the fixed body
     round_trip: float = 0  # the logarithm of 1 + its error, in percent of the scan's size
-    outdone: float = 0  # by how much the other direction's answer fits better, as a misfit
+    outdone: float = 0  # by how much the other direction's answer makes the scans more alike
+    other_pull: float = 0  # on that answer. Where neither settles, the scans have no common layout
 
 
 # `python -m tests.benchmarks.failures fit` gives these five, by logistic regression on the training splits.
-USUAL = Signs(0.48, -0.07, -2.82, 0.0, 0.08, 1.31, 0.0)  # of good results
-SUSPICION_WEIGHTS, SUSPICIOUS = Signs(2.8, 0.6, 1.2, 10.2, 5.0), 2.73
-FAILURE_WEIGHTS, FAILED = Signs(1.3, 2.4, 1.6, 3.0, 0.0, 1.4, 1.0), 3.44
+USUAL = Signs(0.48, 1.44, 0.15, -2.82, 0.0, 0.13, 0.1, 1.33, 0.0, -2.71)  # of good results
+SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.9, 1.2, 1.1, 2.0, 7.6, 8.7, 2.8), 2.54
+FAILURE_WEIGHTS, FAILED = Signs(3.6, 1.6, 0.3, 0.9, 3.3, 2.4, 0.0, 1.3, 1.5, 1.8), 3.6
 
 LEAST_OVERLAP = 0.15  # of the smaller scan
 MOST_DISTORTION = {True: 0.05, False: 0.3}  # for one patient and for two. Good training runs reach 0.04 and 0.27
 LEAST_INFORMATION = 0.1  # nats; one good training run in 360 has less
-MIRROR_LEAD = 1.22  # one in 360 has more
+MIRROR_LEAD = {True: 1.08, False: 1.22}  # for one patient and for two; one good training run in 360 has more
 _HALF_TURN_DEGREES = 135  # and more. It can stand in for a mirror, in anatomy that is nearly symmetrical
 _CLEAR_LEAD = 1.5  # in agreement
-_INFORMATION_SIDE, _DETAIL_SIDE = 28, 64  # voxels across the smaller scan
+_DETAIL_SIDE = 64  # voxels across the smaller scan
 _LEAST_PULL = 0.01  # in coarse voxels; any less is as good as none
 _NAMED_SHARE = 0.5  # of the strongest sign's weight; weaker ones are not named
 _MIRROR_TEXT = "one scan fits better in mirror image; its header may be flipped, or the anatomy may differ"
@@ -73,7 +77,8 @@ class Inspection:
         if self.hardly_overlaps:
             return [Finding("overlap", f"the scans hardly overlap: they share {self._shared_in_words}")]
         has_failed = self._has_failed()
-        if (has_failed or self._is_half_turned) and self.second_opinions.mirror_lead() > MIRROR_LEAD:
+        may_be_mirrored = has_failed or self._is_half_turned or self._mirror_fits_at_a_glance()
+        if may_be_mirrored and self.second_opinions.mirror_lead() > MIRROR_LEAD[self.plan.same_subject]:
             return [Finding("mirror", _MIRROR_TEXT)]
         return [self._finding(check) for check in self._strongest()] if has_failed else []
 
@@ -85,11 +90,10 @@ class Inspection:
     def is_too_distorted(self) -> bool:
         return self.glance.distortion > MOST_DISTORTION[self.plan.same_subject]
 
-    @functools.cached_property
+    @property
     def is_unrelated(self) -> bool:
         """Whether one scan's brightness says next to nothing about the other's, however well their edges were drawn."""
-        spacing_mm = size_mm(self.pair.fixed.grid, self.pair.moving.grid) / _INFORMATION_SIDE
-        return measurements.information(self.pair, spacing_mm) < LEAST_INFORMATION
+        return self.comparison.information < LEAST_INFORMATION
 
     @property
     def is_suspicious(self) -> bool:
@@ -99,8 +103,15 @@ class Inspection:
     def glance(self) -> Signs:
         """The signs that need no second opinion."""
         seen = self.comparison
-        misfit, pull = _misfit(seen.middle_agreement), math.log(seen.pull_vox + _LEAST_PULL)
-        return Signs(misfit, misfit - _misfit(seen.agreement), pull, seen.distorted, 1 - seen.overlap)
+        return Signs(
+            misfit=_shortfall(seen.middle_agreement),
+            likeness=_likeness(seen),
+            unrelatedness=_shortfall(seen.information),
+            pull=_pull(seen),
+            distortion=seen.distorted,
+            deformation=seen.deformation_mm / size_mm(self.pair.fixed.grid, self.pair.moving.grid),
+            uncovered=seen.uncovered,
+        )
 
     @functools.cached_property
     def signs(self) -> Signs:
@@ -108,8 +119,8 @@ class Inspection:
         round_trip = math.log1p(100 * error_mm / self.second_opinions.size_mm)
         reverse = self.second_opinions.reverse.inverse()
         other = Comparison(self.pair.fixed, self.pair.moving, reverse, self.plan.same_contrast)
-        outdone = max(self.glance.misfit - _misfit(other.middle_agreement), 0)
-        return self.glance._replace(round_trip=round_trip, outdone=outdone)
+        outdone = max(_likeness(other) - self.glance.likeness, 0)
+        return self.glance._replace(round_trip=round_trip, outdone=outdone, other_pull=_pull(other))
 
     @functools.cached_property
     def second_opinions(self) -> SecondOpinions:
@@ -128,6 +139,13 @@ class Inspection:
     @property
     def _is_half_turned(self) -> bool:
         return bool(turn_degrees(self.pair.transform.matrix[None])[0] > _HALF_TURN_DEGREES)
+
+    def _mirror_fits_at_a_glance(self) -> bool:
+        """Two people differ more than two sides do. For a small scan, the glance would cost too large a share."""
+        grid = self.pair.fixed.grid
+        if not self.plan.same_subject or grid.voxels < constants.SMALL_VOXELS or not grid.spans.all():
+            return False
+        return quick_mirror_lead(self.pair, self.comparison) > 1
 
     def _has_failed(self) -> bool:
         if self.is_too_distorted:
@@ -151,7 +169,7 @@ class Inspection:
         """The checks that speak most against the result, the strongest first."""
         parts = Signs(*weighed(self.signs, FAILURE_WEIGHTS))
         weights: dict[Check, float] = {
-            "mismatch": parts.misfit + parts.hollow + parts.pull,
+            "mismatch": parts.misfit + parts.likeness + parts.unrelatedness + parts.pull + parts.other_pull,
             "volume": parts.distortion,
             "directions": parts.round_trip + parts.outdone,
         }
@@ -177,8 +195,16 @@ class Inspection:
         return Finding(check, f"{seen.unmatched:.0%} of the tissue does not match the other scan", seen.worst_match())
 
 
-def _misfit(agreement: float) -> float:
+def _shortfall(agreement: float) -> float:
     return -math.log(agreement + CHANCE_AGREEMENT)
+
+
+def _likeness(seen: Comparison) -> float:
+    return _shortfall(1 - seen.correlation)
+
+
+def _pull(seen: Comparison) -> float:
+    return math.log(seen.pull_vox + _LEAST_PULL)
 
 
 def weighed(signs: Signs, weights: Signs) -> np.ndarray:

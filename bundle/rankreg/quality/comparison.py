@@ -5,10 +5,12 @@ import functools
 import math
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
+from rankreg.losses import MutualInformationLoss
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.ops.blocks import match_blocks
 from rankreg.preprocessing.scan import Scan
@@ -20,6 +22,7 @@ CHANCE_AGREEMENT = 0.02  # is added before agreements are compared, so that two 
 IMPLAUSIBLE_RATIO = 4  # of volumes, either way
 _SIDE = {2: 48, 3: constants.LINEAR_FIRST_SIDE}  # voxels across the smaller scan. The solver has mostly made this level
 _BLOCK_FLOOR = 1e-4
+_BINS = 17
 _MATCHED = 0.3  # a block with a lower correlation looks unrelated
 _LEAST_JACOBIAN = 0.01  # stands in for that of a fold, which has no logarithm
 _PLACE_SIGMA_VOX = 2
@@ -44,7 +47,8 @@ class Comparison:
             self.transform = dataclasses.replace(transform, field=transform.field_on(self.grid), field_grid=self.grid)
 
         warped = self.transform.resample(self.moving.equalised.values[:, :1], self.moving.grid, self.grid)
-        self._covered_share = float(warped[:, 1].mean())
+        self._covered = warped[0, 1].cpu().numpy() > 0.5
+        self._values = self.fixed.equalised.values[0, 0].cpu().numpy(), warped[0, 0].cpu().numpy()
         warped[:, 1:] *= self.fixed.foreground
         if self.moving.weight is not None:
             warped[:, 1:] *= self.transform.resample(self.moving.weight, self.moving.grid, self.grid)[:, :1]
@@ -58,16 +62,28 @@ class Comparison:
     def overlap(self) -> float:
         """As a share of the smaller scan."""
         fixed_size, moving_size = (grid.extent_mm[grid.spans].prod() for grid in (self.grid, self.moving.grid))
-        return min(self._covered_share * max(fixed_size / moving_size, 1), 1)
+        return min(float(self._covered.mean()) * max(fixed_size / moving_size, 1), 1)
 
     @property
-    def agreement(self) -> float:
-        """The mean square of the blocks' correlations."""
-        return _mean(self._match**2, self._voxels)
+    def uncovered(self) -> float:
+        """The share of the fixed body that the moving scan does not show."""
+        return 1 - int(self.body.sum()) / (float(self.fixed.foreground.sum()) + _TINY)
+
+    @property
+    def correlation(self) -> float:
+        """Over the whole body, of either sign. It says how alike the scans look from afar."""
+        first, second = (values[self.body] - _mean(values, self.body) for values in self._values)
+        return float(abs(first @ second) / (math.sqrt((first @ first) * (second @ second)) + _TINY))
+
+    @property
+    def information(self) -> float:
+        """Mutual information over the overlap, in nats."""
+        pair = (torch.from_numpy(values[self._covered]).view(1, 1, 1, -1) for values in self._values)
+        return -float(MutualInformationLoss(bins=_BINS, sigma_bins=0)(*pair))
 
     @property
     def middle_agreement(self) -> float:
-        """The same about the middle, as scans are framed on what matters."""
+        """The mean square of the blocks' correlations about the middle, as scans are framed on what matters."""
         z, y, x = ((1 - ((2 * np.arange(side) + 1) / side - 1) ** 2) ** 4 for side in self._match.shape)
         return _mean(self._match**2, self._voxels * z[:, None, None] * y[:, None] * x)
 
@@ -83,6 +99,14 @@ class Comparison:
         parts = weight * np.concatenate([self._slope, np.trace(self._curvature)[None]])
         regional = ndimage.gaussian_filter(parts, _REGION_SIGMA_BLOCKS, mode="constant", axes=(1, 2, 3))
         return float(np.linalg.norm(regional[:3], axis=0).sum() / (regional[3].sum() + _TINY))
+
+    @property
+    def deformation_mm(self) -> float:
+        """The length of the displacement, beside the linear part, that nineteen in twenty points stay within."""
+        if self.transform.is_linear:
+            return 0
+        shifts_mm = self.transform.field[0].cpu().numpy()[:, self.body].T * self.grid.spacing_mm
+        return float(np.quantile(np.linalg.norm(shifts_mm, axis=1), 0.95))
 
     @functools.cached_property
     def log_jacobian(self) -> np.ndarray:
