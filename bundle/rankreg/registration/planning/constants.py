@@ -189,7 +189,7 @@ POOR_AGREEMENT = 0.25  # after the free trial. Most pairs of two people do bette
 FORCED_AGREEMENT = 0.3  # a signed fit of two contrasts stays below this
 FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
-NOISY_POLARITY = 0.8  # noise leaves only the strong edges, which run alike in most contrasts
+NOISY_POLARITY = 0.9  # noise leaves only the strong edges, which run alike in most contrasts
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
 CT_POLARITY = 0.5  # below this a scan is surely of another modality than the CT beside it
 UNLIKE_POLARITY = 0.96  # where one scan alone is CT
@@ -205,7 +205,9 @@ NOISY = 0.05  # of the range; from here on even one patient's scans may agree po
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strain above the second
 CLEAR_POLARITY = 0.75  # and polarity above this
 HOPELESS = 0.22  # a rigid agreement below this, in what looks like one contrast, is not one patient's
-PLAIN_INFORMATION = 1.25  # the free trial's mutual information over the rigid one's. One patient's heads reach 1.16
+PLAIN_INFORMATION = 1.25  # the free trial's mutual information over the rigid one's. One patient's heads reach 1.21
+SLIGHT_INFORMATION = {True: 1.25, False: 1.2}  # below this, one patient is likelier; for one contrast and for two
+PLAIN_INFORMATION_IF_BLURRED = 1.55  # one patient's PET and MR reach 1.5
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
 # second as a share of the free one's agreement. By (one contrast, agreement as good as one patient's).

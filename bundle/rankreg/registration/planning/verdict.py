@@ -5,6 +5,8 @@ from rankreg.registration.planning.measurements import Measurements
 from rankreg.registration.planning.rules import Rules
 from rankreg.registration.planning.trials import Trial, Trials
 
+_TINY = 1e-9
+
 
 class Verdict:
     """Asks for as few trials as will settle it, and notes what it finds among their measurements."""
@@ -32,13 +34,18 @@ class Verdict:
         if differ_in_size or self._two_people_in_two_contrasts(free):
             return self._chosen("free", free)
         # Across contrasts, some gain is always to be had by drawing unlike edges together.
-        at_rigid = self.trials.rigid.agreement
+        rigid = self.trials.rigid
+        at_rigid = rigid.agreement
         is_hopeless = self.measured.same_contrast and at_rigid.mean < constants.HOPELESS
         least_gain = 1 if at_rigid.polarity > constants.ALIGNED_POLARITY or is_hopeless else constants.SLIGHT_GAIN
-        if free.agreement.mean < least_gain * at_rigid.mean:
-            return self._chosen("rigid", self.trials.rigid)
+        if free.agreement.mean < least_gain * at_rigid.mean or self._is_one_patients_tracer_scan(free):
+            return self._chosen("rigid", rigid)
         smooth = self.trials.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
-        return self._chosen("smooth", smooth) if self._does_as_well(smooth, free) else self._chosen("free", free)
+        if self._does_as_well(smooth, free):
+            return self._chosen("smooth", smooth)
+        if not self._may_be_one_patient_obscured(free):
+            return self._chosen("free", free)
+        return self._chosen("smooth", smooth) if self._information_gain(free) > 1 else self._chosen("rigid", rigid)
 
     def _chosen(self, motion: str, trial: Trial) -> Trial:
         same_subject = self.choices.same_subject
@@ -85,8 +92,29 @@ class Verdict:
         rigid = self.trials.rigid
         if rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
             return False
-        with_it, without = (self.trials.information(trial.pipeline) for trial in (free, rigid))
-        return with_it > constants.PLAIN_INFORMATION * without
+        return self._information_gain(free) > constants.PLAIN_INFORMATION
+
+    def _is_one_patients_tracer_scan(self, free: Trial) -> bool:
+        """A blurred scan in another contrast, such as a PET. A free field would draw its hot spots onto any edge."""
+        if self.choices.same_contrast or self.measured.blank or not self.rules.one_is_blurred:
+            return False
+        if self.trials.rigid.agreement.polarity > constants.LINEAR_POLARITY or self._agree_well(free):
+            return False
+        return self._information_gain(free) < constants.PLAIN_INFORMATION_IF_BLURRED
+
+    def _may_be_one_patient_obscured(self, free: Trial) -> bool:
+        """Under noise, or across contrasts, even one patient's edges agree poorly. But they are nearly in place."""
+        if self.rules.is_small or self.measured.blank or self._agree_well(free):
+            return False
+        same_contrast, is_noisy = self.measured.same_contrast, self.measured.noise > constants.NOISY
+        if same_contrast and not (is_noisy and self.trials.rigid.agreement.polarity > constants.UNLIKE_POLARITY):
+            return False
+        if measurements.strain(free.pipeline.group.transform) > self.rules.alike_strain:
+            return False
+        return self._information_gain(free) < constants.SLIGHT_INFORMATION[same_contrast]
+
+    def _information_gain(self, free: Trial) -> float:
+        return self.trials.information(free.pipeline) / max(self.trials.information(self.trials.rigid.pipeline), _TINY)
 
     def _does_as_well(self, smooth: Trial, free: Trial) -> bool:
         lead, same_contrast = free.agreement.lead_over(smooth.agreement), self.measured.same_contrast
