@@ -166,7 +166,10 @@ ON_BOTH: Settings = {"iterations": 8, "radius_vox": 1.5}
 DENOISED_STIFFNESS = 1.5
 TOUCH_UP: Settings = {"iterations": 3, "step_vox": 0.2, "field_spacing_vox": 1, "field_sigma_vox": 1}
 NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.8, 0.22, 1.4, 0.87  # how each grows with the noise
-ACROSS_CONTRASTS = {"mi": 0.3}
+# Across contrasts, unsigned correlation draws any edge onto any other. So MIND leads, and the field is stiffer.
+ACROSS_CONTRASTS: Settings = {"metrics": {"correlation": 0.6, "mind": 3, "mi": 0.45}, "symmetric": ("mind",)}
+LAST_ACROSS_CONTRASTS = ACROSS_CONTRASTS | {"metrics": {"correlation": 0.6, "mind": 1.5, "mi": 0.45}}
+FACTORS_ACROSS_CONTRASTS = {"radius_vox": 0.6, "field_sigma_vox": 1.5, "force_sigma_vox": 1.3}
 ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
 
 # Comparing trials
@@ -188,6 +191,8 @@ LINEAR_POLARITY = 0.3  # after a linear fit
 POOR_AGREEMENT = 0.25  # after the free trial. Most pairs of two people do better
 FORCED_AGREEMENT = 0.3  # a signed fit of two contrasts stays below this
 FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
+OTHER_HISTOGRAM = 0.12  # of the range. Nine in ten pairs of one contrast stay below it, and few of two contrasts
+NONLINEAR = 0.07  # the same holds for this
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
 NOISY_POLARITY = 0.9  # noise leaves only the strong edges, which run alike in most contrasts
 ALIKE_POLARITY = 0.85  # for two people, rigidly aligned

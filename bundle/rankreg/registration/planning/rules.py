@@ -221,6 +221,10 @@ class Rules:
         return _rounded(coarse_spacing(self.fixed, self.moving))
 
     @property
+    def first_free_spacing_mm(self) -> float:
+        return self._free_spacings[0]
+
+    @property
     def blob_spacing_mm(self) -> float:
         """At which the scans are compared for missing tissue: about 40 voxels across."""
         return max(_rounded(self.coarse_spacing_mm / 3), self._finest(math.inf))
@@ -266,13 +270,14 @@ class Rules:
         grid, dimensions = self.fixed, int(self.fixed.spans.sum())
         voxels = (grid.mean_of(grid.extent_mm) / spacing_mm) ** dimensions
         noise = self.noise * math.sqrt(np.minimum(grid.spacing_mm / spacing_mm, 1)[grid.spans].prod())
+        if own_metrics and not same_contrast:
+            kind = _across_contrasts(kind)
         radius_vox = kind["radius_vox"]
         if dimensions == 2:  # a square holds few samples
             radius_vox = 1.5 * radius_vox + 0.5
         adapted = {
             "spacing_mm": spacing_mm,
             "iterations": max(round(kind["iterations"] * effort * min(2.5e5 / voxels, 1) ** 0.3), 2),
-            "metrics": kind["metrics"] | (constants.ACROSS_CONTRASTS if own_metrics and not same_contrast else {}),
             "signed": kind["signed"] if same_contrast else 0.0,
             # Two contrasts' gradients may cancel.
             "symmetric": tuple(name for name in kind.get("symmetric", ()) if same_contrast or name == "mind"),
@@ -289,6 +294,11 @@ def refinement(levels: Sequence[Deformable], labelled: bool) -> list[Deformable]
     if labelled:
         return [dataclasses.replace(levels[-1], anchored=True, **constants.TOUCH_UP)]
     return [dataclasses.replace(level, anchored=True) for level in levels[-2:]]
+
+
+def _across_contrasts(kind: constants.Settings) -> constants.Settings:
+    terms = constants.LAST_ACROSS_CONTRASTS if kind == constants.FINE else constants.ACROSS_CONTRASTS
+    return kind | terms | {name: factor * kind[name] for name, factor in constants.FACTORS_ACROSS_CONTRASTS.items()}
 
 
 def _own_spacing(grid: Grid) -> float:

@@ -44,6 +44,7 @@ class Trials:
         noise = math.hypot(pair.fixed.noise, pair.moving.noise) / math.sqrt(2)
         self.rules = Rules(pair.fixed.grid, pair.moving.grid, noise, constants.PRESETS[choices.preset])
         self.measured = Measurements(round(noise, 4), same_subject=choices.same_subject)
+        self.has_two_contrasts = False  # for certain, whatever the edges of a later fit say
         self.search = search and not self._is_in_place()
 
     def _is_in_place(self) -> bool:
@@ -72,7 +73,8 @@ class Trials:
         elif self.pair.fixed.hounsfield:  # both are CT, and it is noise that turns the faint edges of soft tissue
             least = min(least, constants.CT_POLARITY)
         polarity, chosen = agreement.polarity, self.choices.same_contrast
-        self.note(same_contrast=bool(polarity > least) if chosen is None else chosen, polarity=round(polarity, 3))
+        found = bool(polarity > least) and not self.has_two_contrasts
+        self.note(same_contrast=found if chosen is None else chosen, polarity=round(polarity, 3))
         return self.measured.same_contrast
 
     @functools.cached_property
@@ -126,10 +128,12 @@ class Trials:
 
         guess = self._guessed_contrast(linear) if self.choices.same_contrast is None else self.choices.same_contrast
         first = run("free", guess)
-        if guess and self._may_be_forced(first):
+        if not guess:
+            self._look_for_two_contrasts(first)
+        elif self._may_be_forced(first):
             unsigned = run("free_unsigned", False)
-            is_better = unsigned.agreement.mean > first.agreement.mean
-            if is_better and unsigned.agreement.polarity < constants.UNFORCED_POLARITY:
+            self._look_for_two_contrasts(unsigned)
+            if self.has_two_contrasts:
                 guess, first = False, unsigned
         same_contrast = self.find_contrast(first.agreement)
         if linear or not self.search or (same_contrast and self._is_quick):
@@ -137,6 +141,13 @@ class Trials:
         if same_contrast == guess:
             return self._or_from_rigid(first, levels)
         return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
+
+    def _look_for_two_contrasts(self, unsigned: Trial) -> None:
+        """Two contrasts may share most of their edges, as T2 and FLAIR do. But then some tissue is out of order."""
+        nonlinearity = measurements.nonlinearity(unsigned.pipeline.group, self.rules.first_free_spacing_mm)
+        self.note(nonlinearity=round(nonlinearity, 3))
+        is_reversed = unsigned.agreement.polarity < constants.UNFORCED_POLARITY
+        self.has_two_contrasts = is_reversed or nonlinearity > constants.NONLINEAR
 
     def _sure_start(self) -> Trial | None:
         """A linear trial to go on from, where the coarsest free level could not be trusted to choose among starts."""
@@ -175,7 +186,7 @@ class Trials:
         return second if second.agreement.mean > constants.SECOND_START_HANDICAP * first.agreement.mean else first
 
     def _guessed_contrast(self, linear: Trial | None) -> bool:
-        if self.one_is_ct:
+        if self.one_is_ct or self._histograms_differ():
             return False
         # A signed fit can draw a T2's fluid onto a T1's fat, or all of a PET onto an MR. Linear fits are unsigned.
         if linear:
@@ -184,6 +195,11 @@ class Trials:
         if has_rigid and self.rigid.agreement.polarity < constants.LINEAR_POLARITY:
             return False
         return measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
+
+    def _histograms_differ(self) -> bool:
+        if self.has_blank:  # the two hold other tissues
+            return False
+        return measurements.histogram_distance(self.pair, self.rules.first_free_spacing_mm) > constants.OTHER_HISTOGRAM
 
     def _may_be_forced(self, signed: Trial) -> bool:
         """A signed fit makes edges run alike, even in two contrasts: it draws each onto the nearest that does."""
