@@ -120,14 +120,15 @@ CLOSE_FIRST_SIDE = 40  # beside a stripped scan, after a linear fit; a skull is 
 LARGEST_ZOOM = 1.9  # from one level to the next
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
-# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels at the middle scales only.
+# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels on all but the last.
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
 FIRST = _LEVEL | {"iterations": 8, "step_vox": 0.7, "radius_vox": 3.1, "blur_vox": 0.1, "floor": 3e-4, "signed": 0.4}
-FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83, "symmetric": ("correlation",)}
+FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83}
+FIRST |= {"metrics": {"correlation": 1, "mind": 2.5}, "symmetric": ("correlation", "mind")}
 # A few long steps that shorten quickly do as well as twice as many even ones.
 COARSE = _LEVEL | {"iterations": 9, "step_vox": 0.78, "last_step": 0.63, "momentum": 0.66, "signed": 0.1}
 COARSE |= {"radius_vox": 1.6, "blur_vox": 0.25, "floor": 3.8e-4, "force_sigma_vox": 2.3, "field_sigma_vox": 0.75}
-COARSE |= {"metrics": {"correlation": 1, "mind": 1.05}, "symmetric": ("mind",)}
+COARSE |= {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("mind",)}
 # Between two people, a blend of two thick slices would show each edge twice. So from here on they are repeated.
 MIDDLE = _LEVEL | {"iterations": 6, "step_vox": 1.4, "last_step": 0.47, "momentum": 0.48, "weak_force": 0.2}
 MIDDLE |= {"radius_vox": 0.9, "blur_vox": 0.2, "floor": 1e-4, "force_sigma_vox": 2.6, "field_sigma_vox": 0.57}
@@ -170,6 +171,7 @@ NOISE_RADIUS, NOISE_FLOOR, NOISE_BLUR, NOISE_STIFFNESS = 2.8, 0.22, 1.4, 0.87  #
 ACROSS_CONTRASTS: Settings = {"metrics": {"correlation": 0.6, "mind": 3, "mi": 0.45}, "symmetric": ("mind",)}
 LAST_ACROSS_CONTRASTS = ACROSS_CONTRASTS | {"metrics": {"correlation": 0.6, "mind": 1.5, "mi": 0.45}}
 FACTORS_ACROSS_CONTRASTS = {"radius_vox": 0.6, "field_sigma_vox": 1.5, "force_sigma_vox": 1.3}
+LEAST_RADIUS_VOX = 0.5
 ALONE = {"mind": 4, "mi": 0.5, "mse": 30, "low_rank": 30}  # weights that give forces the size of correlation's
 
 # Comparing trials
@@ -188,10 +190,10 @@ POLARITY_BY_AGREEMENT = (
     (0.2, 0.58, 0.9),
 )  # agreements, and the least polarity of one contrast at each
 LINEAR_POLARITY = 0.3  # after a linear fit
-POOR_AGREEMENT = 0.25  # after the free trial. Most pairs of two people do better
+POOR_AGREEMENT = 0.28  # after the free trial; two heads in two contrasts seldom do better
 FORCED_AGREEMENT = 0.3  # a signed fit of two contrasts stays below this
 FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
-OTHER_HISTOGRAM = 0.12  # of the range. Nine in ten pairs of one contrast stay below it, and few of two contrasts
+OTHER_HISTOGRAM = 0.14  # of the range. Nine in ten pairs of one contrast stay below it, and few of two contrasts
 NONLINEAR = 0.07  # the same holds for this
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
 NOISY_POLARITY = 0.9  # noise leaves only the strong edges, which run alike in most contrasts
@@ -211,7 +213,7 @@ TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.15  # agreement below the first, under strai
 CLEAR_POLARITY = 0.75  # and polarity above this
 HOPELESS = 0.22  # a rigid agreement below this, in what looks like one contrast, is not one patient's
 PLAIN_INFORMATION = 1.25  # the free trial's mutual information over the rigid one's. One patient's heads reach 1.21
-SLIGHT_INFORMATION = {True: 1.25, False: 1.2}  # below this, one patient is likelier; for one contrast and for two
+SLIGHT_INFORMATION = {True: 1.25, False: 1.12}  # below this, one patient is likelier; for noisy scans and clean ones
 PLAIN_INFORMATION_IF_BLURRED = 1.55  # one patient's PET and MR reach 1.5
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
@@ -219,9 +221,11 @@ SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one b
 AS_WELL = {
     (True, True): (0.1, 0.97),
     (True, False): (-0.2, 0.97),  # probably two people, so the smooth field must win clearly
-    (False, True): (1, 0.9),  # a free field always leads, by drawing unlike edges together; finer detail decides
+    (False, True): (1, 0.85),  # a free field always leads, by drawing unlike edges together; finer detail decides
     (False, False): (0.05, 0.97),
 }
+FAR_BETTER, MENDED = 0.3, 0.085  # a block's gain in r², and the share of blocks. Most heart phases pass 0.1
+MENDED_BESIDE_SMOOTH = 0.7  # of what the smooth field mended; heart phases pass 1, and broad warps stay below 0.5
 UNMATCHED = 0.002  # of the body may still be plainly out of place after the smooth trial
 BELIEVED_INFORMATION = 1.02  # and the least gain in mutual information
 BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept

@@ -121,6 +121,11 @@ class Agreement:
         """+1 if this is the better one in every block where the two differ much, and −1 if the other is."""
         return _balance((self.correlation.square() - other.correlation.square())[self.interior & other.interior])
 
+    def mended_share(self, other: "Agreement") -> float:
+        """The share of blocks that match far better here than in the other, less the share that match far worse."""
+        gains = (self.correlation.square() - other.correlation.square())[self.interior & other.interior]
+        return float((gains.sign() * (gains.abs() > constants.FAR_BETTER)).sum()) / max(len(gains), 1)
+
 
 def _balance(values: Tensor) -> float:
     """Cubes let the clear cases speak, and not the many that chance decides."""

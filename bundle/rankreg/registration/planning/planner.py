@@ -41,12 +41,14 @@ class Planner:
             return self.linear(self.choices.transform)
         if not self.pair.transform.is_linear:
             return self._from_field().then([Unfolding()])
-        trial = Verdict(self.trials).simplest()
-        if self.measured.motion == "rigid":
-            return self._with_focal_change(self._nearly_rigid()).then([Unfolding()])
-        if self.measured.motion == "smooth":
-            return self._with_focal_change(self._smooth(trial.pipeline)).then([Unfolding()])
-        return self._free(trial).then([Unfolding()])
+        verdict = Verdict(self.trials)
+        trial = verdict.simplest()
+        if self.measured.motion == "free":
+            return self._free(trial).then([Unfolding()])
+        stiff = self._nearly_rigid() if self.measured.motion == "rigid" else self._smooth(trial.pipeline)
+        if self._may_hide_motion:
+            return self._or_freer(stiff, verdict.free).then([Unfolding()])
+        return self._with_focal_change(stiff).then([Unfolding()])
 
     def first_level(self) -> Pipeline:
         """As far as the start that a network or a group goes on from."""
@@ -113,6 +115,30 @@ class Planner:
         if _precedence(self.pair.moving) < _precedence(self.pair.fixed):
             return start.then([Swap(), *levels, Swap()])
         return start.then(levels)
+
+    @property
+    def _may_hide_motion(self) -> bool:
+        """Across contrasts, trials are too coarse to show a heart that has contracted. A small scan can afford more."""
+        is_special = self.has_own_terms or self.trials.one_is_ct or self.rules.one_is_blurred
+        return self.rules.is_small and not (self.measured.same_contrast or is_special)
+
+    def _or_freer(self, stiff: Pipeline, trial: Trial) -> Pipeline:
+        """A finished free field gains a little everywhere. It is believed if it mends whole regions."""
+        free = self._free(trial)
+        if self._mended_share(free, stiff) < constants.MENDED:
+            return stiff
+        smooth = stiff if self.measured.motion == "smooth" else self._smooth(trial.pipeline)
+        # Where a smooth field has mended much, the motion is broad, and the free one only polishes it.
+        least = max(
+            constants.MENDED, constants.MENDED_BESIDE_SMOOTH * self._mended_share(smooth, self.trials.rigid.pipeline)
+        )
+        is_focal = self._mended_share(free, smooth) > least
+        self.trials.note(motion="free" if is_focal else "smooth")
+        return free if is_focal else smooth
+
+    def _mended_share(self, fit: Pipeline, simpler: Pipeline) -> float:
+        with_it, without = (Agreement(each.group, self.rules.judged_spacing_mm) for each in (fit, simpler))
+        return with_it.mended_share(without)
 
     def _with_focal_change(self, smooth: Pipeline) -> Pipeline:
         if self.has_own_terms or not self.measured.same_contrast:

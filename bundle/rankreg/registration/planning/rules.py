@@ -298,7 +298,8 @@ def refinement(levels: Sequence[Deformable], labelled: bool) -> list[Deformable]
 
 def _across_contrasts(kind: constants.Settings) -> constants.Settings:
     terms = constants.LAST_ACROSS_CONTRASTS if kind == constants.FINE else constants.ACROSS_CONTRASTS
-    return kind | terms | {name: factor * kind[name] for name, factor in constants.FACTORS_ACROSS_CONTRASTS.items()}
+    scaled = {name: factor * kind[name] for name, factor in constants.FACTORS_ACROSS_CONTRASTS.items()}
+    return kind | terms | scaled | {"radius_vox": max(scaled["radius_vox"], constants.LEAST_RADIUS_VOX)}
 
 
 def _own_spacing(grid: Grid) -> float:

@@ -128,11 +128,12 @@ class Trials:
 
         guess = self._guessed_contrast(linear) if self.choices.same_contrast is None else self.choices.same_contrast
         first = run("free", guess)
-        if not guess:
+        if self._histograms_differ:
             self._look_for_two_contrasts(first)
-        elif self._may_be_forced(first):
+        elif guess and self._may_be_forced(first):
             unsigned = run("free_unsigned", False)
-            self._look_for_two_contrasts(unsigned)
+            if unsigned.agreement.mean > first.agreement.mean:
+                self._look_for_two_contrasts(unsigned)
             if self.has_two_contrasts:
                 guess, first = False, unsigned
         same_contrast = self.find_contrast(first.agreement)
@@ -186,7 +187,7 @@ class Trials:
         return second if second.agreement.mean > constants.SECOND_START_HANDICAP * first.agreement.mean else first
 
     def _guessed_contrast(self, linear: Trial | None) -> bool:
-        if self.one_is_ct or self._histograms_differ():
+        if self.one_is_ct or self._histograms_differ:
             return False
         # A signed fit can draw a T2's fluid onto a T1's fat, or all of a PET onto an MR. Linear fits are unsigned.
         if linear:
@@ -196,6 +197,7 @@ class Trials:
             return False
         return measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
 
+    @functools.cached_property
     def _histograms_differ(self) -> bool:
         if self.has_blank:  # the two hold other tissues
             return False

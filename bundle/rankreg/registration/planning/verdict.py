@@ -1,5 +1,7 @@
 """What the trials say: which model a pair needs, and whether it is one patient's."""
 
+import functools
+
 from rankreg.registration.planning import constants, measurements
 from rankreg.registration.planning.measurements import Measurements
 from rankreg.registration.planning.rules import Rules
@@ -22,11 +24,15 @@ class Verdict:
     def rules(self) -> Rules:
         return self.trials.rules
 
+    @functools.cached_property
+    def free(self) -> Trial:
+        return self.trials.free()
+
     def simplest(self) -> Trial:
         """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
         if self._is_ct_with_another_modality():
             return self._chosen("rigid", self.trials.rigid)
-        free = self.trials.free()
+        free = self.free
         has_landmarks = self.trials.pair.guidance.landmarks is not None  # a stiff field could not reach them
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
@@ -111,7 +117,7 @@ class Verdict:
             return False
         if measurements.strain(free.pipeline.group.transform) > self.rules.alike_strain:
             return False
-        return self._information_gain(free) < constants.SLIGHT_INFORMATION[same_contrast]
+        return self._information_gain(free) < constants.SLIGHT_INFORMATION[is_noisy]
 
     def _information_gain(self, free: Trial) -> float:
         return self.trials.information(free.pipeline) / max(self.trials.information(self.trials.rigid.pipeline), _TINY)
