@@ -124,11 +124,11 @@ _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4,
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
 FIRST = _LEVEL | {"iterations": 8, "step_vox": 0.7, "radius_vox": 3.1, "blur_vox": 0.1, "floor": 3e-4, "signed": 0.4}
 FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83}
-FIRST |= {"metrics": {"correlation": 1, "mind": 2.5}, "symmetric": ("correlation", "mind")}
+FIRST |= {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("correlation", "mind")}
 # A few long steps that shorten quickly do as well as twice as many even ones.
 COARSE = _LEVEL | {"iterations": 9, "step_vox": 0.78, "last_step": 0.63, "momentum": 0.66, "signed": 0.1}
 COARSE |= {"radius_vox": 1.6, "blur_vox": 0.25, "floor": 3.8e-4, "force_sigma_vox": 2.3, "field_sigma_vox": 0.75}
-COARSE |= {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("mind",)}
+COARSE |= {"metrics": {"correlation": 1, "mind": 1.05}, "symmetric": ("mind",)}
 # Between two people, a blend of two thick slices would show each edge twice. So from here on they are repeated.
 MIDDLE = _LEVEL | {"iterations": 6, "step_vox": 1.4, "last_step": 0.47, "momentum": 0.48, "weak_force": 0.2}
 MIDDLE |= {"radius_vox": 0.9, "blur_vox": 0.2, "floor": 1e-4, "force_sigma_vox": 2.6, "field_sigma_vox": 0.57}
