@@ -9,7 +9,7 @@ from rankreg.cli import main
 from rankreg.geometry.grid import Grid
 from rankreg.quality import checks
 from rankreg.quality.findings import Place
-from support import array, itk_phantom, moved, with_values, write
+from support import SHARED, array, grid_like, itk_phantom, moved, needs_shared, with_values, write
 
 FIXED, MOVING = (itk_phantom(seed)[0] for seed in (0, 1))
 AS_IT_STARTS = {
@@ -100,3 +100,21 @@ def test_a_mirrored_header_is_written_and_flagged_everywhere(tmp_path, capsys, c
     assert not caplog.messages  # it is said once
     assert json.loads((tmp_path / "out/result.json").read_text())["probably_failed"] is True
     assert "Probably failed" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("contrast", "transform"), [("T1", "deformable"), ("T2", "rigid")])
+def test_one_patients_head_with_left_and_right_exchanged_is_caught(contrast, transform):
+    grid = grid_like((72, 82, 66), (2.3,) * 3)
+    fixed = heads.scanned(heads.head(), grid=grid)
+    moving = heads.scanned(heads.head(contrast), heads.motion(8, 6), grid, seed=1)
+    assert rankreg.register(fixed, moving, transform=transform).doubts == []
+    flipped = with_values(moving, array(moving)[:, :, ::-1])
+    assert list(by_check(rankreg.register(fixed, flipped, transform=transform))) == ["mirror"]
+
+
+@needs_shared
+def test_a_real_head_that_is_nearly_symmetrical_is_caught_too():
+    visit = SHARED / "brain_contrasts/train/p01_1"
+    t2 = sitk.DICOMOrient(sitk.ReadImage(str(visit / "T2.nii.gz"), sitk.sitkFloat32), "LPS")
+    result = rankreg.register(visit / "T1.nii.gz", with_values(t2, array(t2)[:, :, ::-1]), transform="rigid")
+    assert list(by_check(result)) == ["mirror"]

@@ -6,14 +6,21 @@ import rankreg
 import SimpleITK as sitk
 from heads import motion
 from scipy import ndimage
-from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared, with_values
+from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared, smooth_warp, with_values
 
 pytestmark = needs_shared
+IDENTITY = sitk.Transform(3, sitk.sitkIdentity)
 
 
 def scan_and_labels(folder, number):
     path = sorted((SHARED / folder / "train/images").iterdir())[number]
     return path, sitk.ReadImage(str(path.parents[1] / "labels" / path.name), sitk.sitkUInt16)
+
+
+def remapped(path, levels, values):
+    image = sitk.ReadImage(str(path), sitk.sitkFloat32)
+    low, high = np.percentile(array(image), [0.5, 99.5])
+    return with_values(image, np.interp((array(image) - low) / (high - low), levels, values))
 
 
 @pytest.mark.parametrize(
@@ -64,10 +71,8 @@ def test_abdomens_that_were_scanned_at_other_heights_meet(tmp_path):
 
 @pytest.mark.parametrize(("folder", "numbers"), [("heart_ed", (47, 48)), ("heart_ed", (44, 10)), ("abdomen", (2, 4))])
 def test_two_people_in_two_contrasts_are_found_to_be_so(folder, numbers):
-    fixed, moving = (sitk.ReadImage(str(scan_and_labels(folder, number)[0]), sitk.sitkFloat32) for number in numbers)
-    low, high = np.percentile(array(moving), [0.5, 99.5])
-    remapped = np.interp((array(moving) - low) / (high - low), [0, 0.3, 0.65, 1], [0.4, 1, 0, 0.3])
-    found = rankreg.register(fixed, with_values(moving, remapped), check=False).summary()
+    fixed, moving = (scan_and_labels(folder, number)[0] for number in numbers)
+    found = rankreg.register(fixed, remapped(moving, [0, 0.3, 0.65, 1], [0.4, 1, 0, 0.3]), check=False).summary()
     assert (found["subjects"], found["contrast"]) == ("different", "different")
 
 
@@ -107,7 +112,43 @@ def test_two_stripped_brains_are_not_taken_for_one_patient():
 
 def test_bright_fluid_is_not_drawn_onto_another_persons_fat(tmp_path):
     (fixed, truth), (moving, labels) = scan_and_labels("brain", 3), scan_and_labels("brain", 8)
-    moving = sitk.ReadImage(str(moving), sitk.sitkFloat32)
-    low, high = np.percentile(array(moving), [0.5, 99.5])
-    like_t2 = with_values(moving, np.interp((array(moving) - low) / (high - low), [0, 0.3, 0.65, 1], [0, 1, 0.5, 0.2]))
+    like_t2 = remapped(moving, [0, 0.3, 0.65, 1], [0, 1, 0.5, 0.2])
     assert itk_dice(as_itk(rankreg.register(fixed, like_t2).transform, tmp_path), truth, labels) > 0.6
+
+
+@pytest.mark.parametrize("number", [0, 1, 2])
+def test_a_heart_contracts_in_another_contrast_too(tmp_path, number):
+    (fixed, truth), (moving, labels) = scan_and_labels("heart_ed", number), scan_and_labels("heart_es", number)
+    result = rankreg.register(fixed, remapped(moving, [0, 1], [1, 0]))
+    assert itk_dice(as_itk(result.transform, tmp_path), truth, labels) > 0.78
+
+
+def test_a_t2_and_a_bent_flair_are_not_taken_for_one_contrast(tmp_path):
+    visit = SHARED / "brain_contrasts/train/p01_1"
+    t2, flair = (sitk.ReadImage(str(visit / f"{name}.nii.gz"), sitk.sitkFloat32) for name in ("T2", "FLAIR"))
+    warp, body = smooth_warp(t2, 0, 20), t2 > float(array(t2).mean())
+    result = rankreg.register(sitk.Resample(t2, warp, sitk.sitkBSpline), flair)
+    assert result.summary()["contrast"] == "different"
+    assert error_mm(as_itk(result.transform, tmp_path), warp, body) < 0.5 * error_mm(IDENTITY, warp, body)
+
+
+@pytest.mark.parametrize(("contrast", "sigma", "bound_mm"), [("T1", 0.08, 1), ("T2", 0.15, 2)])
+def test_noise_does_not_make_two_people_of_one_patient(tmp_path, contrast, sigma, bound_mm):
+    def noisy(image, seed):
+        real, imaginary = np.random.default_rng(seed).normal(0, sigma, (2, *array(image).shape))
+        return with_values(image, np.hypot(array(image) + real, imaginary))
+
+    visit = SHARED / "brain_contrasts/train/p01_1"
+    first, second = (remapped(visit / f"{name}.nii.gz", [0, 1], [0, 1]) for name in ("T1", contrast))
+    warp = smooth_warp(first, 0, 5)
+    result = rankreg.register(noisy(sitk.Resample(first, warp, sitk.sitkBSpline), 0), noisy(second, 1))
+    assert result.summary()["subjects"] == "same"
+    assert error_mm(as_itk(result.transform, tmp_path), warp, first > 0.2) < bound_mm
+
+
+@pytest.mark.parametrize("patient", ["STS_001", "STS_008", "STS_014"])
+def test_a_limbs_pet_and_mr_are_found_to_be_one_patients(patient):
+    folder = SHARED / "pet_ct_mr/train" / patient
+    for names in (("PET", "MR"), ("MR", "PET")):
+        found = rankreg.register(*(folder / f"{name}.nii.gz" for name in names), check=False).measurements
+        assert found.same_subject and found.motion != "free"
