@@ -1,10 +1,13 @@
 """Floors on a few real pairs, a little below what the defaults reach."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import rankreg
 import SimpleITK as sitk
 from heads import motion
+from rankreg.geometry.grid import Grid
 from scipy import ndimage
 from support import SHARED, array, as_itk, error_mm, itk_dice, needs_shared, smooth_warp, with_values
 
@@ -152,3 +155,14 @@ def test_a_limbs_pet_and_mr_are_found_to_be_one_patients(patient):
     for names in (("PET", "MR"), ("MR", "PET")):
         found = rankreg.register(*(folder / f"{name}.nii.gz" for name in names), check=False).measurements
         assert found.same_subject and found.motion != "free"
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_stripped_template_finds_a_head_at_any_turn(seed):
+    template, head = SHARED / "mni152/T1_brain.nii.gz", rankreg.Image.read(scan_and_labels("brain", seed)[0])
+    turn = np.eye(4)
+    turn[:3, :3] = np.reshape(motion(135, 0, seed).GetMatrix(), (3, 3))
+    turned = dataclasses.replace(head, grid=Grid(head.grid.shape, turn @ head.grid.affine))
+    options = {"transform": "affine", "preset": "fast", "check": False}
+    upright, found = (rankreg.register(template, each, **options).transform.matrix for each in (head, turned))
+    assert abs(np.linalg.solve(turn, found) - upright)[:3, :3].max() < 0.1

@@ -20,6 +20,7 @@ from rankreg.registration.placement import base_rotation, coarse_spacing, matche
 from rankreg.registration.planning import constants
 
 Turns = Literal["usual", "quick", "thorough"]
+Pivot = tuple[np.ndarray, np.ndarray]  # a point of each scan, in millimetres
 _FFT_VOXELS = 2**17  # are transformed at a time, so that they stay in the cache
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
 
@@ -33,8 +34,8 @@ def searched_starts(fixed: Scan, moving: Scan, breadth_name: Turns) -> list[np.n
         return starts
     breadth = constants.SEARCHES[breadth_name]
     turns = rotations.all_turns(breadth.turns)
-    centres = [_centre_of_mass(scan.at(spacing_mm / 2)) for scan in (fixed, moving)]
-    scores = _scores_at_a_glance(near, far, centres, turns, breadth.side)
+    pivots = _pivots(fixed.at(spacing_mm / 2), moving.at(spacing_mm / 2))
+    scores = np.max([_scores_at_a_glance(near, far, centres, turns, breadth.side) for centres in pivots], 0)
     is_usual = np.trace(turns, axis1=1, axis2=2) > 2 + 2 * np.cos(np.radians(constants.USUAL_TURN_DEGREES))
     best = np.argsort(-scores, kind="stable")[: breadth.placed]
     if breadth_name == "quick" and is_usual[best].any():
@@ -56,9 +57,9 @@ def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
 
 
 def _scores_at_a_glance(
-    fixed: Scan, moving: Scan, centres_mm: list[np.ndarray], turns: np.ndarray, side: int
+    fixed: Scan, moving: Scan, centres_mm: Pivot, turns: np.ndarray, side: int
 ) -> np.ndarray:
-    """How well a few points of the two scans agree under each turn about their centres of mass."""
+    """How well a few points of the two scans agree under each turn about two points that should correspond."""
     extent_mm = constants.GLANCE_SHARE * min(scan.grid.mean_of(scan.grid.extent_mm) for scan in (fixed, moving))
     points = Grid.centred((side,) * 3, np.eye(3) * extent_mm / side, np.zeros(3))
     target = _placed(fixed, points, translation(centres_mm[0]))
@@ -119,6 +120,21 @@ def _placed(features: Scan, grid: Grid, to_scan: np.ndarray) -> Tensor:
     matrices = as_batch(features.grid.inverse @ to_scan @ grid.affine, features.values)
     placed = sample(features.values, None, matrices, grid.shape, coverage=True)
     return placed[:, :2] * placed[:, 2:]
+
+
+def _pivots(fixed: Scan, moving: Scan) -> list[Pivot]:
+    """The centres of mass. A stripped brain's lies well away from a head's, so places about that are tried too."""
+    near, far = _centre_of_mass(fixed), _centre_of_mass(moving)
+    if (fixed.weight is None) == (moving.weight is None):
+        return [(near, far)]
+    reach_mm = constants.PIVOT_REACH * abs(_radius_mm(fixed) - _radius_mm(moving))
+    offsets = reach_mm * np.concatenate([np.zeros((1, 3)), np.eye(3), -np.eye(3)])
+    return [(near + offset, far) if fixed.weight is None else (near, far + offset) for offset in offsets]
+
+
+def _radius_mm(scan: Scan) -> float:
+    """Of a ball as large as the body."""
+    return float(np.cbrt(float(scan.foreground.sum()) * scan.grid.spacing_mm.prod() * 3 / (4 * np.pi)))
 
 
 def _centre_of_mass(scan: Scan) -> np.ndarray:

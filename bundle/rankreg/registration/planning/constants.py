@@ -34,6 +34,7 @@ SEARCH_EDGE_WEIGHT = 0.7  # beside shading's 1
 NEAR_STARTS = 3  # kept from the usual turns
 WORTH_SEARCHING = 0.7  # of the best placement's score; worse ones are dropped
 GLANCE_SHARE = 0.7  # of the scan's extent is compared under all turns; the rest leaves the image as it turns
+PIVOT_REACH = 1  # of the difference between the radii of two bodies, such as a head and its brain
 USUAL_TURN_DEGREES = 30  # the usual turns cover these
 
 
