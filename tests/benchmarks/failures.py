@@ -26,7 +26,7 @@ from tests.benchmarks.failure_runs import run_files, store
 
 FAILED_DICE = 0.2
 GLANCED = [name for name in Signs._fields if name not in Signs._field_defaults]
-SUSPECTED, FLAGGED = 0.1, 0.05  # the shares of ordinary good runs, and of all good runs, that the thresholds pass on
+SUSPECTED, FLAGGED = 0.1, 0.03  # the shares of ordinary good runs, and of all good runs, that the thresholds pass on
 
 
 class Row(NamedTuple):

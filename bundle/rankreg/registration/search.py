@@ -20,7 +20,6 @@ from rankreg.registration.placement import base_rotation, coarse_spacing, matche
 from rankreg.registration.planning import constants
 
 Turns = Literal["usual", "quick", "thorough"]
-Pivot = tuple[np.ndarray, np.ndarray]  # a point of each scan, in millimetres
 _FFT_VOXELS = 2**17  # are transformed at a time, so that they stay in the cache
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
 
@@ -34,13 +33,37 @@ def searched_starts(fixed: Scan, moving: Scan, breadth_name: Turns) -> list[np.n
         return starts
     breadth = constants.SEARCHES[breadth_name]
     turns = rotations.all_turns(breadth.turns)
-    pivots = _pivots(fixed.at(spacing_mm / 2), moving.at(spacing_mm / 2))
-    scores = np.max([_scores_at_a_glance(near, far, centres, turns, breadth.side) for centres in pivots], 0)
+    bodies = fixed.at(spacing_mm / 2), moving.at(spacing_mm / 2)
+    if (fixed.weight is None) != (moving.weight is None):
+        return starts + _part_in_whole(near, far, spacing_mm, bodies, breadth)
+    scores = _scores_at_a_glance(near, far, [_centre_of_mass(body) for body in bodies], turns, breadth.side)
     is_usual = np.trace(turns, axis1=1, axis2=2) > 2 + 2 * np.cos(np.radians(constants.USUAL_TURN_DEGREES))
     best = np.argsort(-scores, kind="stable")[: breadth.placed]
     if breadth_name == "quick" and is_usual[best].any():
         return starts
     return starts + _best_placements(near, far, spacing_mm, turns[best], breadth.kept)
+
+
+def _part_in_whole(
+    fixed: Scan, moving: Scan, spacing_mm: float, bodies: tuple[Scan, Scan], breadth: constants.Breadth
+) -> list[np.ndarray]:
+    """Where a masked or stripped scan lies in a whole one.
+
+    A brain's centre is well away from its head's, so places about that are tried too. So is a template's size.
+    """
+    if bodies[0].weight is None:
+        return list(np.linalg.inv(_part_in_whole(moving, fixed, spacing_mm, (bodies[1], bodies[0]), breadth)))
+    part_mm, whole_mm = (_centre_of_mass(body) for body in bodies)
+    directions = np.concatenate([np.zeros((1, 3)), np.eye(3), -np.eye(3)])
+    pivots_mm = whole_mm + constants.PIVOT_REACH * _radius_mm(bodies[1]) * directions
+    starts = []
+    for zoom in (1, constants.TEMPLATE_ZOOM):
+        turns = rotations.all_turns(breadth.turns) @ np.diag([1 / zoom] * 3 + [1])
+        scores = [_scores_at_a_glance(fixed, moving, [part_mm, pivot], turns, breadth.side) for pivot in pivots_mm]
+        best = np.argsort(-np.max(scores, 0), kind="stable")[: breadth.placed]
+        to_rigid = translation(part_mm) @ np.diag([zoom] * 3 + [1]) @ translation(-part_mm)
+        starts += [each @ to_rigid for each in _best_placements(fixed, moving, spacing_mm, turns[best], breadth.kept)]
+    return starts
 
 
 def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
@@ -57,7 +80,7 @@ def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
 
 
 def _scores_at_a_glance(
-    fixed: Scan, moving: Scan, centres_mm: Pivot, turns: np.ndarray, side: int
+    fixed: Scan, moving: Scan, centres_mm: list[np.ndarray], turns: np.ndarray, side: int
 ) -> np.ndarray:
     """How well a few points of the two scans agree under each turn about two points that should correspond."""
     extent_mm = constants.GLANCE_SHARE * min(scan.grid.mean_of(scan.grid.extent_mm) for scan in (fixed, moving))
@@ -120,16 +143,6 @@ def _placed(features: Scan, grid: Grid, to_scan: np.ndarray) -> Tensor:
     matrices = as_batch(features.grid.inverse @ to_scan @ grid.affine, features.values)
     placed = sample(features.values, None, matrices, grid.shape, coverage=True)
     return placed[:, :2] * placed[:, 2:]
-
-
-def _pivots(fixed: Scan, moving: Scan) -> list[Pivot]:
-    """The centres of mass. A stripped brain's lies well away from a head's, so places about that are tried too."""
-    near, far = _centre_of_mass(fixed), _centre_of_mass(moving)
-    if (fixed.weight is None) == (moving.weight is None):
-        return [(near, far)]
-    reach_mm = constants.PIVOT_REACH * abs(_radius_mm(fixed) - _radius_mm(moving))
-    offsets = reach_mm * np.concatenate([np.zeros((1, 3)), np.eye(3), -np.eye(3)])
-    return [(near + offset, far) if fixed.weight is None else (near, far + offset) for offset in offsets]
 
 
 def _radius_mm(scan: Scan) -> float:

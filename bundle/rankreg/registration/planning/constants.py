@@ -34,7 +34,8 @@ SEARCH_EDGE_WEIGHT = 0.7  # beside shading's 1
 NEAR_STARTS = 3  # kept from the usual turns
 WORTH_SEARCHING = 0.7  # of the best placement's score; worse ones are dropped
 GLANCE_SHARE = 0.7  # of the scan's extent is compared under all turns; the rest leaves the image as it turns
-PIVOT_REACH = 1  # of the difference between the radii of two bodies, such as a head and its brain
+PIVOT_REACH = 0.3  # of a head's radius: about how far its brain's centre is from its own
+TEMPLATE_ZOOM = 1.12
 USUAL_TURN_DEGREES = 30  # the usual turns cover these
 
 
@@ -59,6 +60,7 @@ SAME_START_VOX = 2  # the free and the rigid trial began alike if this near, in 
 SECOND_START_HANDICAP = 1.03  # if they did not, a free trial from the rigid fit must agree this much better
 START_ZOOM = 1.15  # the MNI template is about this much larger than a head
 RIGID_IS_ENOUGH = 0.42  # a rigid trial that agrees this well needs no affine one
+LOST, RESCALED_STARTS = 0.14, 20  # a stripped scan's affine trial that agrees less is tried again, from so many starts
 AFFINE_GAIN = 1.05  # in agreement, over the rigid trial
 OTHER_SIZE, OTHER_SIZE_GAIN = 1.06, 1.15  # the affine trial's zoom and gain; a warp of one patient stays below them
 CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
@@ -121,11 +123,12 @@ CLOSE_FIRST_SIDE = 40  # beside a stripped scan, after a linear fit; a skull is 
 LARGEST_ZOOM = 1.9  # from one level to the next
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
-# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels on all but the last.
+# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels at the coarse and middle scales.
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
 FIRST = _LEVEL | {"iterations": 8, "step_vox": 0.7, "radius_vox": 3.1, "blur_vox": 0.1, "floor": 3e-4, "signed": 0.4}
-FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83}
-FIRST |= {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("correlation", "mind")}
+FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83, "symmetric": ("correlation",)}
+# With MIND, the right start wins more often. It adds a tenth to a small pair's time, which `fast` spares.
+FIRST_WITH_MIND = FIRST | {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("correlation", "mind")}
 # A few long steps that shorten quickly do as well as twice as many even ones.
 COARSE = _LEVEL | {"iterations": 9, "step_vox": 0.78, "last_step": 0.63, "momentum": 0.66, "signed": 0.1}
 COARSE |= {"radius_vox": 1.6, "blur_vox": 0.25, "floor": 3.8e-4, "force_sigma_vox": 2.3, "field_sigma_vox": 0.75}

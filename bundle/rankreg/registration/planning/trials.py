@@ -115,6 +115,9 @@ class Trials:
         if self.rigid.agreement.mean > constants.RIGID_IS_ENOUGH:
             return None
         trial = self.judged("affine", self.rigid.pipeline.then(self.rules.best_affine()))
+        if self.has_blank and trial.agreement.mean < constants.LOST:
+            again = self.judged("affine_again", trial.pipeline.then(self.rules.affine_from_all_starts()))
+            trial = again if again.agreement.mean > constants.AFFINE_GAIN * trial.agreement.mean else trial
         return trial if trial.agreement.mean > constants.AFFINE_GAIN * self.rigid.agreement.mean else None
 
     def free(self, levels: int | None = None) -> Trial:
