@@ -129,10 +129,8 @@ class Planner:
             return stiff
         smooth = stiff if self.measured.motion == "smooth" else self._smooth(trial.pipeline)
         # Where a smooth field has mended much, the motion is broad, and the free one only polishes it.
-        least = max(
-            constants.MENDED, constants.MENDED_BESIDE_SMOOTH * self._mended_share(smooth, self.trials.rigid.pipeline)
-        )
-        is_focal = self._mended_share(free, smooth) > least
+        by_smooth = self._mended_share(smooth, self.trials.rigid.pipeline)
+        is_focal = self._mended_share(free, smooth) > max(constants.MENDED, constants.MENDED_BESIDE_SMOOTH * by_smooth)
         self.trials.note(motion="free" if is_focal else "smooth")
         return free if is_focal else smooth
 

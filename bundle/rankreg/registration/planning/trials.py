@@ -10,7 +10,7 @@ import numpy as np
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import distance_mm, is_plain
-from rankreg.registration.planning import constants, measurements
+from rankreg.registration.planning import constants, contrast, measurements
 from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Rules
 from rankreg.registration.stages.deformable import Deformable
@@ -62,16 +62,8 @@ class Trials:
         return Trial(pipeline, agreement, begun or pipeline)
 
     def find_contrast(self, agreement: Agreement, one_patient: bool = False) -> bool:
-        """The worse two scans of one contrast are aligned, the more of their edges are reversed by chance."""
-        least = (
-            constants.ALIGNED_POLARITY if one_patient else np.interp(agreement.mean, *constants.POLARITY_BY_AGREEMENT)
-        )
-        if self.measured.noise > constants.NOISY and not self.rules.is_small:
-            least = max(least, constants.NOISY_POLARITY)
-        if self.one_is_ct:
-            least = constants.UNLIKE_POLARITY
-        elif self.pair.fixed.hounsfield:  # both are CT, and it is noise that turns the faint edges of soft tissue
-            least = min(least, constants.CT_POLARITY)
+        large_and_noisy = self.measured.noise > constants.NOISY and not self.rules.is_small
+        least = contrast.least_polarity(self.pair, agreement, one_patient, large_and_noisy)
         polarity, chosen = agreement.polarity, self.choices.same_contrast
         found = bool(polarity > least) and not self.has_two_contrasts
         self.note(same_contrast=found if chosen is None else chosen, polarity=round(polarity, 3))
@@ -148,7 +140,7 @@ class Trials:
 
     def _look_for_two_contrasts(self, unsigned: Trial) -> None:
         """Two contrasts may share most of their edges, as T2 and FLAIR do. But then some tissue is out of order."""
-        nonlinearity = measurements.nonlinearity(unsigned.pipeline.group, self.rules.first_free_spacing_mm)
+        nonlinearity = contrast.nonlinearity(unsigned.pipeline.group, self.rules.first_free_spacing_mm)
         self.note(nonlinearity=round(nonlinearity, 3))
         is_reversed = unsigned.agreement.polarity < constants.UNFORCED_POLARITY
         self.has_two_contrasts = is_reversed or nonlinearity > constants.NONLINEAR
@@ -198,13 +190,13 @@ class Trials:
         has_rigid = self.rules.one_is_blurred or not self.rules.is_small
         if has_rigid and self.rigid.agreement.polarity < constants.LINEAR_POLARITY:
             return False
-        return measurements.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
+        return contrast.edges_run_alike(self.starts.group, self.rules.coarse_spacing_mm)
 
     @functools.cached_property
     def _histograms_differ(self) -> bool:
         if self.has_blank:  # the two hold other tissues
             return False
-        return measurements.histogram_distance(self.pair, self.rules.first_free_spacing_mm) > constants.OTHER_HISTOGRAM
+        return contrast.histogram_distance(self.pair, self.rules.first_free_spacing_mm) > constants.OTHER_HISTOGRAM
 
     def _may_be_forced(self, signed: Trial) -> bool:
         """A signed fit makes edges run alike, even in two contrasts: it draws each onto the nearest that does."""

@@ -102,7 +102,7 @@ class Verdict:
 
     def _is_one_patients_tracer_scan(self, free: Trial) -> bool:
         """A blurred scan in another contrast, such as a PET. A free field would draw its hot spots onto any edge."""
-        if self.choices.same_contrast or self.measured.blank or not self.rules.one_is_blurred:
+        if self.measured.same_contrast or self.measured.blank or not self.rules.one_is_blurred:
             return False
         if self.trials.rigid.agreement.polarity > constants.LINEAR_POLARITY or self._agree_well(free):
             return False
