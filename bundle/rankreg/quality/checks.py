@@ -42,14 +42,14 @@ class Signs(NamedTuple):
 
 
 # `python -m tests.benchmarks.failures fit` gives these five, by logistic regression on the training splits.
-USUAL = Signs(0.48, 1.44, 0.15, -2.82, 0.0, 0.13, 0.1, 1.33, 0.0, -2.71)  # of good results
-SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.9, 1.2, 1.1, 2.0, 7.6, 8.7, 2.8), 2.54
-FAILURE_WEIGHTS, FAILED = Signs(3.6, 1.6, 0.3, 0.9, 3.3, 2.4, 0.0, 1.3, 1.5, 1.8), 3.6
+USUAL = Signs(0.49, 1.42, 0.17, -2.79, 0.0, 0.14, 0.09, 1.34, 0.0, -2.67)  # of good results
+SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.4, 1.2, 1.2, 2.0, 5.6, 4.3, 3.0), 2.67
+FAILURE_WEIGHTS, FAILED = Signs(2.8, 1.4, 0.5, 1.2, 1.2, -0.9, 0.0, 1.3, 1.1, 1.2), 4.33
 
 LEAST_OVERLAP = 0.15  # of the smaller scan
-MOST_DISTORTION = {True: 0.05, False: 0.3}  # for one patient and for two. Good training runs reach 0.04 and 0.27
-LEAST_INFORMATION = 0.1  # nats; one good training run in 360 has less
-MIRROR_LEAD = {True: 1.08, False: 1.22}  # for one patient and for two; one good training run in 360 has more
+MOST_DISTORTION = {True: 0.07, False: 0.3}  # for one patient and for two. A contracting heart reaches 0.055
+LEAST_INFORMATION = 0.1  # nats; one good training run in 400 has less
+MIRROR_LEAD = {True: 1.08, False: 1.22}  # for one patient and for two. Few good training runs have more
 _HALF_TURN_DEGREES = 135  # and more. It can stand in for a mirror, in anatomy that is nearly symmetrical
 _CLEAR_LEAD = 1.5  # in agreement
 _DETAIL_SIDE = 64  # voxels across the smaller scan
