@@ -42,12 +42,12 @@ class Signs(NamedTuple):
 
 
 # `python -m tests.benchmarks.failures fit` gives these five, by logistic regression on the training splits.
-USUAL = Signs(0.49, 1.42, 0.17, -2.79, 0.0, 0.14, 0.09, 1.34, 0.0, -2.67)  # of good results
-SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.4, 1.2, 1.2, 2.0, 5.6, 4.3, 3.0), 2.67
-FAILURE_WEIGHTS, FAILED = Signs(2.8, 1.4, 0.5, 1.2, 1.2, -0.9, 0.0, 1.3, 1.1, 1.2), 4.33
+USUAL = Signs(0.49, 1.42, 0.17, -2.79, 0.0, 0.14, 0.04, 1.34, 0.0, -2.67)  # of good results
+SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.3, 1.2, 1.2, 2.2, 6.0, 2.6, 4.9), 2.78
+FAILURE_WEIGHTS, FAILED = Signs(2.8, 1.4, 0.5, 1.2, 1.2, -0.9, 0.0, 1.3, 1.1, 1.2), 4.4
 
 LEAST_OVERLAP = 0.15  # of the smaller scan
-MOST_DISTORTION = {True: 0.07, False: 0.3}  # for one patient and for two. A contracting heart reaches 0.055
+MOST_DISTORTION = {True: 0.06, False: 0.3}  # for one patient and for two. A contracting heart reaches 0.055
 LEAST_INFORMATION = 0.1  # nats; one good training run in 400 has less
 MIRROR_LEAD = {True: 1.08, False: 1.22}  # for one patient and for two. Few good training runs have more
 _HALF_TURN_DEGREES = 135  # and more. It can stand in for a mirror, in anatomy that is nearly symmetrical

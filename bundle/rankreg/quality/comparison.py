@@ -66,8 +66,8 @@ class Comparison:
 
     @property
     def uncovered(self) -> float:
-        """The share of the fixed body that the moving scan does not show."""
-        return 1 - int(self.body.sum()) / (float(self.fixed.foreground.sum()) + _TINY)
+        """The share of the fixed body that the moving scan does not show, unless that is a slab or a crop of it."""
+        return 1 - max(int(self.body.sum()) / (float(self.fixed.foreground.sum()) + _TINY), self.overlap)
 
     @property
     def correlation(self) -> float:
