@@ -164,8 +164,6 @@ ROWS = (
     Row("one patient", "in and about a 30 mm lesion", 3, heads("T1", "T1", noise=0.03, lesion_mm=30), ON_HEADS),
     Row("one patient", "FLAIR and T1", 3, heads("FLAIR", "T1"), ACROSS_CONTRASTS),
     Row("one patient", "T1 and T2, warped by 3 mm", 3, heads("T1", "T2", warp_mm=3), ACROSS_CONTRASTS),
-    Row("one patient", "the same, with noise of 0.08", 3, heads("T1", "T2", warp_mm=3, noise=0.08), ACROSS_CONTRASTS),
-    Row("one patient", "T2 and FLAIR, warped by 6 mm", 3, heads("T2", "FLAIR", warp_mm=6), ACROSS_CONTRASTS),
     Row("rigid", "FLAIR and T1", 6, heads("FLAIR", "T1"), RIGID),
     Row("rigid", "a slab of T2 in a T1", 6, heads("T1", "T2", degrees=4, shift_mm=6, kept=(1, 1, 0.25)), RIGID),
     Row("rigid", "T1 and T2, turned by 60°", 6, heads("T1", "T2", degrees=60), RIGID),

@@ -123,12 +123,10 @@ CLOSE_FIRST_SIDE = 40  # beside a stripped scan, after a linear fit; a skull is 
 LARGEST_ZOOM = 1.9  # from one level to the next
 CHECK_EVERY = 4  # steps, between looks at whether a level has converged
 _LEVEL: Settings = {"metrics": {"correlation": 1}, "signed": 0.3, "floor": 6e-4, "tolerance_vox": 0.01}
-# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels at the coarse and middle scales.
+# Smoothing relaxes from coarse to fine. Between two people, MIND pays for its channels at the middle scales only.
 # Symmetric forces draw large structures together. On finer levels, correlation's would lose a thin wall.
 FIRST = _LEVEL | {"iterations": 8, "step_vox": 0.7, "radius_vox": 3.1, "blur_vox": 0.1, "floor": 3e-4, "signed": 0.4}
 FIRST |= {"force_sigma_vox": 5, "field_sigma_vox": 2.1, "momentum": 0.83, "symmetric": ("correlation",)}
-# With MIND, the right start wins more often. It adds a tenth to a small pair's time, which `fast` spares.
-FIRST_WITH_MIND = FIRST | {"metrics": {"correlation": 1, "mind": 2}, "symmetric": ("correlation", "mind")}
 # A few long steps that shorten quickly do as well as twice as many even ones.
 COARSE = _LEVEL | {"iterations": 9, "step_vox": 0.78, "last_step": 0.63, "momentum": 0.66, "signed": 0.1}
 COARSE |= {"radius_vox": 1.6, "blur_vox": 0.25, "floor": 3.8e-4, "force_sigma_vox": 2.3, "field_sigma_vox": 0.75}

@@ -134,24 +134,20 @@ class Rules:
         levels = zip(kinds, spacings, strict=True)
         return [self._level(kind, spacing, same_contrast, effort, not metrics) for kind, spacing in levels]
 
-    @property
-    def _first(self) -> constants.Settings:
-        return constants.FIRST if self.preset.effort < 1 else constants.FIRST_WITH_MIND
-
     def _free_kinds(self) -> list[constants.Settings]:
         middles = len(self._free_spacings) - 3
         if self.detailed:
             coarse = [constants.DETAILED_COARSE, *[constants.DETAILED_MIDDLE] * middles]
             if not self.fixed.spans.all():
                 coarse = [kind | constants.DETAILED_IN_A_SLICE for kind in coarse]
-            return [self._first, *coarse, constants.DETAILED_FINE]
+            return [constants.FIRST, *coarse, constants.DETAILED_FINE]
         middle, fine = constants.MIDDLE, constants.FINE
         if self.one_patient:
             middle, fine = constants.ONE_PATIENT_MIDDLE, constants.ONE_PATIENT_FINE
         if self.preset.thorough:
             middle = middle | constants.THOROUGH
         # The trials' levels stay as they are, and so does all that is decided by them.
-        tried = [self._first, constants.COARSE, *[constants.MIDDLE] * (self.trial_levels - 2)]
+        tried = [constants.FIRST, constants.COARSE, *[constants.MIDDLE] * (self.trial_levels - 2)]
         early: list[constants.Settings] = [*tried, *[middle] * (middles + 2 - len(tried))]
         stiffened = [kind | {"field_sigma_vox": kind["field_sigma_vox"] + self.preset.stiffening_vox} for kind in early]
         return [*stiffened, fine]
@@ -187,7 +183,7 @@ class Rules:
 
     def challengers(self, same_contrast: bool) -> list[Stage]:
         """An affine fit of the starts so far. The plain starts get none: on crops it often fits well and ends badly."""
-        first = self._level(self._first, self.coarse_spacing_mm, same_contrast, 1, True)
+        first = self._level(constants.FIRST, self.coarse_spacing_mm, same_contrast, 1, True)
         steps = constants.CHALLENGER_STEPS[same_contrast]
         return [LinearDescent(first.spacing_mm, steps, first.step_vox, first.metrics, first.signed, transform="affine")]
 
