@@ -10,11 +10,11 @@ from scipy import ndimage
 
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
-from rankreg.losses import MutualInformationLoss
 from rankreg.metrics.jacobian import jacobian_determinant
 from rankreg.ops.blocks import match_blocks
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.findings import Place
+from rankreg.registration.alignment import information_between
 from rankreg.registration.placement import coarse_spacing
 from rankreg.registration.planning import constants
 
@@ -22,7 +22,6 @@ CHANCE_AGREEMENT = 0.02  # is added before agreements are compared, so that two 
 IMPLAUSIBLE_RATIO = 4  # of volumes, either way
 _SIDE = {2: 48, 3: constants.LINEAR_FIRST_SIDE}  # voxels across the smaller scan. The solver has mostly made this level
 _BLOCK_FLOOR = 1e-4
-_BINS = 17
 _MATCHED = 0.3  # a block with a lower correlation looks unrelated
 _LEAST_JACOBIAN = 0.01  # stands in for that of a fold, which has no logarithm
 _PLACE_SIGMA_VOX = 2
@@ -75,11 +74,10 @@ class Comparison:
         first, second = (values[self.body] - _mean(values, self.body) for values in self._values)
         return float(abs(first @ second) / (math.sqrt((first @ first) * (second @ second)) + _TINY))
 
-    @property
+    @functools.cached_property
     def information(self) -> float:
         """Mutual information over the overlap, in nats."""
-        pair = (torch.from_numpy(values[self._covered]).view(1, 1, 1, -1) for values in self._values)
-        return -float(MutualInformationLoss(bins=_BINS, sigma_bins=0)(*pair))
+        return information_between(*(torch.from_numpy(values[self._covered]) for values in self._values))
 
     @property
     def middle_agreement(self) -> float:

@@ -67,8 +67,12 @@ class AlignmentScorer:
         """Mutual information over the overlap, in nats."""
         warped = transform.resample(self.source, self.moving.grid, self.fixed.grid)[0]
         counts = warped[1:].prod(0) * self.weight > 0
-        pair = (values[counts].view(1, 1, 1, -1) for values in (warped[0], self.fixed.values[0, 0]))
-        return -float(MutualInformationLoss(bins=17, sigma_bins=0)(*pair)) if counts.any() else 0.0
+        return information_between(warped[0][counts], self.fixed.values[0, 0][counts]) if counts.any() else 0.0
+
+
+def information_between(first: Tensor, second: Tensor) -> float:
+    """The mutual information of two lists of values in [0, 1], in nats."""
+    return -float(MutualInformationLoss(bins=17, sigma_bins=0)(first.view(1, 1, 1, -1), second.view(1, 1, 1, -1)))
 
 
 def plain_score(fixed: Scan, moving: Scan) -> float:

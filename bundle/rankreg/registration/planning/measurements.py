@@ -78,12 +78,15 @@ class Agreement:
 
     def lead_over(self, other: "Agreement") -> float:
         """+1 if this is the better one in every block where the two differ much, and −1 if the other is."""
-        return _balance((self.correlation.square() - other.correlation.square())[self.interior & other.interior])
+        return _balance(self._gains_over(other))
 
     def mended_share(self, other: "Agreement") -> float:
         """The share of blocks that match far better here than in the other, less the share that match far worse."""
-        gains = (self.correlation.square() - other.correlation.square())[self.interior & other.interior]
+        gains = self._gains_over(other)
         return float((gains.sign() * (gains.abs() > constants.FAR_BETTER)).sum()) / max(len(gains), 1)
+
+    def _gains_over(self, other: "Agreement") -> Tensor:
+        return (self.correlation.square() - other.correlation.square())[self.interior & other.interior]
 
 
 def _balance(values: Tensor) -> float:
