@@ -39,7 +39,7 @@ class Measurements:
     nonlinearity: float | None = None  # after a free trial that allowed for two contrasts
     strain: float | None = None  # of the free trial
     free_lead: float | None = None  # of the free trial over the smooth one
-    unmatched: float | None = None  # after the smooth trial
+    unmatched: float | None = None  # after the rigid trial, or the smooth one if that was asked too
     deformation_mm: float | None = None  # left after the linear stages
 
     def as_dict(self) -> dict[str, Any]:

@@ -46,6 +46,14 @@ class Verdict:
         least_gain = 1 if at_rigid.polarity > constants.ALIGNED_POLARITY or is_hopeless else constants.SLIGHT_GAIN
         if free.agreement.mean < least_gain * at_rigid.mean or self._is_one_patients_tracer_scan(free):
             return self._chosen("rigid", rigid)
+        if self.measured.same_contrast and free.agreement.mean < constants.MODEST_GAIN * at_rigid.mean:
+            # Fitting the noise gains that much too. Real motion leaves some structure plainly out of place.
+            unmatched = self._unmatched(rigid)
+            is_slight = free.agreement.mean < constants.NOISE_GAIN * at_rigid.mean
+            if unmatched < (constants.UNMATCHED if is_slight else constants.BARELY_UNMATCHED):
+                return self._chosen("rigid" if is_slight else "smooth", rigid)
+            if self.rules.is_small and unmatched > constants.MUCH_UNMATCHED:
+                return self._chosen("free", free)
         smooth = self.trials.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
         if self._does_as_well(smooth, free):
             return self._chosen("smooth", smooth)
@@ -134,9 +142,12 @@ class Verdict:
         if not agree_well and self.measured.noise < constants.NOISY:  # nothing else would explain the poor agreement
             return False
         # Block matching passes over a ventricle that has contracted, as it does over a lesion.
-        unmatched = measurements.unmatched_share(smooth.pipeline.group, self.rules.blob_spacing_mm)
+        return self._unmatched(smooth) < constants.UNMATCHED
+
+    def _unmatched(self, trial: Trial) -> float:
+        unmatched = measurements.unmatched_share(trial.pipeline.group, self.rules.blob_spacing_mm)
         self.trials.note(unmatched=round(unmatched, 4))
-        return unmatched < constants.UNMATCHED
+        return unmatched
 
     def _converges_on_one_patient(self, smooth: Trial) -> bool:
         """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
