@@ -166,3 +166,41 @@ def test_a_stripped_template_finds_a_head_at_any_turn(seed):
     options = {"transform": "affine", "preset": "fast", "check": False}
     upright, found = (rankreg.register(template, each, **options).transform.matrix for each in (head, turned))
     assert abs(np.linalg.solve(turn, found) - upright)[:3, :3].max() < 0.1
+
+
+def scanned_again(image, moved, seed, sigma):
+    values = array(sitk.Resample(image, moved, sitk.sitkBSpline, useNearestNeighborExtrapolator=True))
+    real, imaginary = np.random.default_rng(seed).normal(0, sigma, (2, *values.shape))
+    return with_values(image, np.hypot(values + real, imaginary))
+
+
+def about_its_centre(image, moved):
+    moved.SetCenter(image.TransformContinuousIndexToPhysicalPoint([(side - 1) / 2 for side in image.GetSize()]))
+    return moved
+
+
+@pytest.mark.parametrize(("folder", "number"), [("hippocampus", 0), ("hippocampus", 1), ("heart_ed", 0)])
+@pytest.mark.parametrize(("sigma", "shading"), [(0.15, 1), (0.03, 2.2)])
+def test_a_small_scan_that_has_only_moved_gets_no_free_field(tmp_path, folder, number, sigma, shading):
+    image = remapped(scan_and_labels(folder, number)[0], [0, 1], [0, 1])
+    moved = about_its_centre(image, motion(5, 2))
+    shaded = with_values(image, array(image) * np.geomspace(1 / shading, 1, image.GetWidth()))
+    result = rankreg.register(scanned_again(image, IDENTITY, 0, sigma), scanned_again(shaded, moved, 1, sigma))
+    assert result.measurements.motion == "smooth"
+    assert error_mm(as_itk(result.transform, tmp_path), moved.GetInverse(), image > 0.2) < 0.4 * image.GetSpacing()[0]
+
+
+def error_of_a_turned_crop_mm(seed):
+    path = scan_and_labels("hippocampus", seed)[0]
+    part = rankreg.Image.read(
+        remapped(path, [0, 0.06, 0.2, 0.45, 0.65, 1], [0, 0.05, 1, 0.55, 0.35, 0.6])[:-6, 8:, :-6]
+    )
+    turn = np.eye(4)
+    turn[:3, :3] = np.reshape(motion(135, 0, seed).GetMatrix(), (3, 3))
+    turned = dataclasses.replace(part, grid=Grid(part.grid.shape, turn @ part.grid.affine))
+    found, points = rankreg.register(path, turned, check=False).transform, part.grid.points_at(np.eye(3) * 15 + 5)
+    return np.linalg.norm(found(points) - points @ turn[:3, :3].T, axis=1).max()
+
+
+def test_a_crop_in_another_contrast_is_seldom_lost_at_a_far_turn():
+    assert sum(error_of_a_turned_crop_mm(seed) > 1 for seed in range(12)) <= 1

@@ -19,7 +19,7 @@ from rankreg.registration import rotations
 from rankreg.registration.placement import base_rotation, coarse_spacing, matched_axes
 from rankreg.registration.planning import constants
 
-Turns = Literal["usual", "quick", "thorough"]
+Turns = Literal["usual", "quick", "thorough", "exhaustive"]
 _FFT_VOXELS = 2**17  # are transformed at a time, so that they stay in the cache
 _FAST_FFT_SIZES = np.array(sorted(2**a * 3**b * 5**c for a in range(14) for b in range(2) for c in range(2)))
 
@@ -36,7 +36,8 @@ def searched_starts(fixed: Scan, moving: Scan, breadth_name: Turns) -> list[np.n
     bodies = fixed.at(spacing_mm / 2), moving.at(spacing_mm / 2)
     if (fixed.weight is None) != (moving.weight is None):
         return starts + _part_in_whole(near, far, spacing_mm, bodies, breadth)
-    scores = _scores_at_a_glance(near, far, [_centre_of_mass(body) for body in bodies], turns, breadth.side)
+    pivots_mm = _pivots_mm(bodies[1]) if breadth_name == "exhaustive" else [_centre_of_mass(bodies[1])]
+    scores = _scores_at_a_glance(near, far, _centre_of_mass(bodies[0]), pivots_mm, turns, breadth.side)
     is_usual = np.trace(turns, axis1=1, axis2=2) > 2 + 2 * np.cos(np.radians(constants.USUAL_TURN_DEGREES))
     best = np.argsort(-scores, kind="stable")[: breadth.placed]
     if breadth_name == "quick" and is_usual[best].any():
@@ -53,14 +54,12 @@ def _part_in_whole(
     """
     if bodies[0].weight is None:
         return list(np.linalg.inv(_part_in_whole(moving, fixed, spacing_mm, (bodies[1], bodies[0]), breadth)))
-    part_mm, whole_mm = (_centre_of_mass(body) for body in bodies)
-    directions = np.concatenate([np.zeros((1, 3)), np.eye(3), -np.eye(3)])
-    pivots_mm = whole_mm + constants.PIVOT_REACH * _radius_mm(bodies[1]) * directions
+    part_mm, pivots_mm = _centre_of_mass(bodies[0]), _pivots_mm(bodies[1])
     starts = []
     for zoom in (1, constants.TEMPLATE_ZOOM):
         turns = rotations.all_turns(breadth.turns) @ np.diag([1 / zoom] * 3 + [1])
-        scores = [_scores_at_a_glance(fixed, moving, [part_mm, pivot], turns, breadth.side) for pivot in pivots_mm]
-        best = np.argsort(-np.max(scores, 0), kind="stable")[: breadth.placed]
+        scores = _scores_at_a_glance(fixed, moving, part_mm, pivots_mm, turns, breadth.side)
+        best = np.argsort(-scores, kind="stable")[: breadth.placed]
         to_rigid = translation(part_mm) @ np.diag([zoom] * 3 + [1]) @ translation(-part_mm)
         starts += [each @ to_rigid for each in _best_placements(fixed, moving, spacing_mm, turns[best], breadth.kept)]
     return starts
@@ -80,15 +79,17 @@ def _usual_turns(fixed: Grid, moving: Grid) -> np.ndarray:
 
 
 def _scores_at_a_glance(
-    fixed: Scan, moving: Scan, centres_mm: list[np.ndarray], turns: np.ndarray, side: int
+    fixed: Scan, moving: Scan, centre_mm: np.ndarray, pivots_mm: list[np.ndarray], turns: np.ndarray, side: int
 ) -> np.ndarray:
-    """How well a few points of the two scans agree under each turn about two points that should correspond."""
+    """How well a few points of the two scans agree under each turn, with the fixed centre on the best of the pivots."""
     extent_mm = constants.GLANCE_SHARE * min(scan.grid.mean_of(scan.grid.extent_mm) for scan in (fixed, moving))
     points = Grid.centred((side,) * 3, np.eye(3) * extent_mm / side, np.zeros(3))
-    target = _placed(fixed, points, translation(centres_mm[0]))
-    sources = _placed(moving, points, translation(centres_mm[1]) @ turns)
-    shading, edges = (sources * target).sum((2, 3, 4)).unbind(1)
-    return _agreement(shading, edges).cpu().numpy()
+    target = _placed(fixed, points, translation(centre_mm))
+    scores = []
+    for pivot_mm in pivots_mm:
+        sources = _placed(moving, points, translation(pivot_mm) @ turns)
+        scores.append(_agreement(*(sources * target).sum((2, 3, 4)).unbind(1)))
+    return torch.stack(scores).amax(0).cpu().numpy()
 
 
 def _best_placements(fixed: Scan, moving: Scan, spacing_mm: float, turns: np.ndarray, count: int) -> list[np.ndarray]:
@@ -145,9 +146,11 @@ def _placed(features: Scan, grid: Grid, to_scan: np.ndarray) -> Tensor:
     return placed[:, :2] * placed[:, 2:]
 
 
-def _radius_mm(scan: Scan) -> float:
-    """Of a ball as large as the body."""
-    return float(np.cbrt(float(scan.foreground.sum()) * scan.grid.spacing_mm.prod() * 3 / (4 * np.pi)))
+def _pivots_mm(scan: Scan) -> list[np.ndarray]:
+    """The body's centre, and six places about it, for scans that are framed differently."""
+    radius_mm = np.cbrt(float(scan.foreground.sum()) * scan.grid.spacing_mm.prod() * 3 / (4 * np.pi))
+    directions = np.concatenate([np.zeros((1, 3)), np.eye(3), -np.eye(3)])
+    return list(_centre_of_mass(scan) + constants.PIVOT_REACH * radius_mm * directions)
 
 
 def _centre_of_mass(scan: Scan) -> np.ndarray:

@@ -46,7 +46,11 @@ class Breadth(NamedTuple):
     kept: int  # as starts
 
 
-SEARCHES = {"quick": Breadth(600, 6, 4, 2), "thorough": Breadth(1000, 8, 40, 10)}
+SEARCHES = {
+    "quick": Breadth(600, 6, 4, 2),
+    "thorough": Breadth(1000, 8, 40, 10),
+    "exhaustive": Breadth(1000, 8, 150, 16),
+}
 
 # The choice among starts
 APART_VOX = 0.8  # starts nearer than this lead to the same result
@@ -61,6 +65,9 @@ SECOND_START_HANDICAP = 1.03  # if they did not, a free trial from the rigid fit
 START_ZOOM = 1.15  # the MNI template is about this much larger than a head
 RIGID_IS_ENOUGH = 0.42  # a rigid trial that agrees this well needs no affine one
 LOST, RESCALED_STARTS = 0.14, 20  # a stripped scan's affine trial that agrees less is tried again, from so many starts
+LOST_POLARITY = 0.55  # of a rigid trial that has matched nothing: as many edges run one way as the other, or nearly
+FOUND_GAIN = 1.4  # in agreement, by which an exhaustive search must then do better
+UNUSUAL_TURN_DEGREES = 100  # no usual turn is as far
 AFFINE_GAIN = 1.05  # in agreement, over the rigid trial
 OTHER_SIZE, OTHER_SIZE_GAIN = 1.06, 1.15  # the affine trial's zoom and gain; a warp of one patient stays below them
 CHALLENGER_STEPS = {True: 12, False: 20}  # for one contrast and for two, whose forces are weaker
@@ -203,6 +210,7 @@ ALIKE_POLARITY = 0.85  # for two people, rigidly aligned
 CT_POLARITY = 0.5  # below this a scan is surely of another modality than the CT beside it
 UNLIKE_POLARITY = 0.96  # where one scan alone is CT
 BIASED = 1.8  # the factor by which the gain between two scans may vary across them
+SHADED = 1.3  # from here on, that alone makes a plain difference in bright tissue
 
 # The subjects and the motion
 # Agreement after the free trial, for one contrast and for two. Two people's brains reach 0.48 and 0.43; one patient's

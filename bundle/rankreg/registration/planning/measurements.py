@@ -106,6 +106,14 @@ def deformation_mm(pair: ScanGroup, spacing_mm: float) -> float:
 
 def unmatched_share(pair: ScanGroup, spacing_mm: float) -> float:
     """The share of the body in structures that both scans have, and that are still plainly out of place."""
+    share = _moved_share(pair, spacing_mm)
+    if share and bias(pair, 2 * spacing_mm) > constants.SHADED:  # another curve of brightness looks like bias, too
+        evened = pair.with_scans(pair.fixed.bias_corrected, pair.moving.bias_corrected)
+        return min(share, _moved_share(evened, spacing_mm))
+    return share
+
+
+def _moved_share(pair: ScanGroup, spacing_mm: float) -> float:
     fixed, moving = pair.fixed.at(spacing_mm), pair.moving.at(spacing_mm)
     moved = differences(fixed, moving, pair.transform, constants.PLAIN_DIFFERENCE).moved
     return int(np.count_nonzero(moved)) / (float(fixed.foreground.sum()) + _TINY)

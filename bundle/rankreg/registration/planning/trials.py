@@ -9,7 +9,7 @@ import numpy as np
 
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
-from rankreg.registration.placement import distance_mm, is_plain
+from rankreg.registration.placement import distance_mm, is_plain, turn_degrees
 from rankreg.registration.planning import constants, contrast, measurements
 from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Rules
@@ -96,8 +96,19 @@ class Trials:
         if self.search and trial.agreement.mean < constants.HOPELESS:
             by_mind = self.judged("rigid_by_mind", self.starts.then(self.rules.rigid_by_mind()))
             if by_mind.agreement.mean > constants.MIND_HANDICAP * trial.agreement.mean:
-                return by_mind
+                trial = by_mind
+        if self.search and self._has_matched_nothing(trial):
+            stages = [Initialization(turns="exhaustive"), *self.rules.best_rigid()]
+            again = self.judged("rigid_again", trial.pipeline.then(stages))
+            if again.agreement.mean > constants.FOUND_GAIN * trial.agreement.mean:
+                trial = again
         return trial
+
+    def _has_matched_nothing(self, rigid: Trial) -> bool:
+        """Beside a blank, and in a slice, the first search has left little out."""
+        if self.has_blank or self.choices.same_subject is False or not self.rules.fixed.spans.all():
+            return False
+        return rigid.agreement.mean < constants.HOPELESS and abs(rigid.agreement.polarity) < constants.LOST_POLARITY
 
     @functools.cached_property
     def affine(self) -> Trial | None:
@@ -123,6 +134,9 @@ class Trials:
 
         guess = self._guessed_contrast(linear) if self.choices.same_contrast is None else self.choices.same_contrast
         first = run("free", guess)
+        if not linear and self._has_missed_a_turn(first):
+            same_contrast = self.find_contrast(self.rigid.agreement)
+            return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels, compete=False)
         if self._histograms_differ:
             self._look_for_two_contrasts(first)
         elif guess and self._may_be_forced(first):
@@ -137,6 +151,15 @@ class Trials:
         if same_contrast == guess:
             return self._or_from_rigid(first, levels)
         return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels)
+
+    def _has_missed_a_turn(self, free: Trial) -> bool:
+        """A far turn is found only roughly, and then loses to the plain starts. A rigid trial would refine it."""
+        if free.agreement.mean > constants.POOR_AGREEMENT or not self.search:
+            return False
+        if self.choices.same_subject is False:  # no rigid fit of two people beats a free one
+            return False
+        turns = turn_degrees(np.stack([start.matrix for start in self.starts.group.transforms]))
+        return bool(turns.max() > constants.UNUSUAL_TURN_DEGREES) and self.rigid.agreement.mean > free.agreement.mean
 
     def _look_for_two_contrasts(self, unsigned: Trial) -> None:
         """Two contrasts may share most of their edges, as T2 and FLAIR do. But then some tissue is out of order."""

@@ -93,7 +93,8 @@ class Verdict:
         is_clear = self.measured.same_contrast and free.agreement.polarity > constants.CLEAR_POLARITY
         if self.choices.same_subject or not (self.rules.is_small and is_clear):
             return False
-        if self.rules.one_is_blurred or self.measured.blank:  # one patient's PET, or cone beam, agrees as poorly
+        # One patient's PET agrees as poorly. So do a cone beam, and a slice, whose few voxels hold much noise.
+        if self.rules.one_is_blurred or self.measured.blank or not self.rules.fixed.spans.all():
             return False
         strain = measurements.strain(free.pipeline.group.transform)
         self.trials.note(strain=round(strain, 3))

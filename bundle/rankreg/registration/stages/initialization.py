@@ -20,7 +20,7 @@ class Initialization(Stage):
     """Starts that compete until a selection: the headers' placement, matched centres, and what a search finds."""
 
     search: bool = True  # over all shifts
-    # "usual" turns are up to about 30°, and 90° within thick slices. "quick" and "thorough" cover all.
+    # "usual" turns are up to about 30°, and 90° within thick slices. The others cover all, ever more closely.
     turns: Turns = "thorough"
     rejoin: bool = False  # the new starts join those that are running, and do not replace them
 
