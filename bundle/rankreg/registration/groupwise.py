@@ -84,7 +84,7 @@ def _what_they_need(first: Scan, second: Scan, solver: Solver) -> tuple[bool, bo
     agree_well = trial.agreement.mean > constants.ONE_PATIENT[planner.measured.same_contrast]
     if planner.measured.motion != "free" and (agree_well or solver.choices.same_subject):
         return True, False
-    return False, planner.is_detailed(trial)
+    return False, planner.measured.same_contrast and planner.is_detailed(trial)
 
 
 def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int, ...]) -> list[Stage]:

@@ -108,7 +108,7 @@ class Solver:
         if self.refine and self.labelled and not is_merged:
             levels += rules.on_classes()
         levels.append(Correction())
-        if self.refine and is_merged and detailed:
+        if self.refine and is_merged and detailed and same_contrast:
             levels.append(dataclasses.replace(rules, detailed=True).on_both())
         return [*levels, Unfolding()]
 

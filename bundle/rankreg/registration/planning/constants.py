@@ -163,6 +163,8 @@ DETAILED_MIDDLE = _DETAILED | {"iterations": 10, "radius_vox": 2.4, "blur_vox": 
 DETAILED_FINE = _LEVEL | {"iterations": 11, "step_vox": 0.8, "radius_vox": 2.5, "blur_vox": 0, "signed": 1}
 DETAILED_FINE |= {"field_spacing_vox": 1, "force_sigma_vox": 0.5, "field_sigma_vox": 0.42}
 DETAILED_FINE |= {"momentum": 0.4, "weak_force": 1}
+# It follows the usual levels. MIND's patches are too wide to add to it.
+DETAILED_ACROSS_CONTRASTS = DETAILED_FINE | {"metrics": {"correlation": 1, "mi": 0.5}}
 DETAILED_BUDGET = 3  # times the preset's voxels, for one more level, as the air is cut off by then
 WORTH_A_LEVEL = 0.85  # of the last spacing
 FINER_DETAIL = DETAILED_FINE | {"iterations": 16, "radius_vox": 3.5}
@@ -202,6 +204,8 @@ LINEAR_POLARITY = 0.3  # after a linear fit
 POOR_AGREEMENT = 0.28  # after the free trial; two heads in two contrasts seldom do better
 FORCED_AGREEMENT = 0.3  # a signed fit of two contrasts stays below this
 FORCED_POLARITY, UNFORCED_POLARITY = 0.88, 0.5  # two contrasts stay below these, after a signed fit and an unsigned one
+# Two people's FLAIR and T1 stay below these, after a rigid fit and an unsigned one. Signed, the brain meets the scalp.
+MIXED_POLARITY, LARGE_UNFORCED_POLARITY = 0.7, 0.78
 OTHER_HISTOGRAM = 0.14  # of the range. Nine in ten pairs of one contrast stay below it, and few of two contrasts
 NONLINEAR = 0.07  # the same holds for this
 ALIGNED_POLARITY = 0.93  # for one patient, once aligned. T1 with FLAIR reaches 0.8
@@ -218,6 +222,8 @@ SHADED = 1.3  # from here on, that alone makes a plain difference in bright tiss
 ONE_PATIENT = {True: 0.52, False: 0.4}
 ONE_PATIENT_IF_SMALL = 0.62  # two people's brains at 55 voxels across reach 0.6; heart phases pass 0.65
 ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
+# That level's agreement and mutual information, over the free trial's. Two people's heads fall short in one of them.
+FINER_GAIN, FINER_INFORMATION = 1.11, 0.92
 NOISY = 0.05  # of the range; from here on even one patient's scans may agree poorly
 TWO_PEOPLE, STRONG_STRAIN = 0.45, 0.2  # agreement below the first, under strain above the second
 CLEAR_POLARITY = 0.75  # and polarity above this
@@ -242,6 +248,7 @@ NOISE_GAIN, MODEST_GAIN = 1.06, 1.25
 BARELY_UNMATCHED, MUCH_UNMATCHED = 0.0003, 0.02  # after the rigid trial. Even a weak heartbeat passes the first
 BELIEVED_INFORMATION = 1.02  # and the least gain in mutual information
 BELIEVED_GAIN, BELIEVED_VOX = 1.15, 1  # across contrasts, the least gain and size of a deformation that is kept
+ONE_PATIENT_STRAIN = 0.24  # across contrasts; a head that is warped by 7 mm stays below it
 ALIKE_STRAIN = {3: 0.38, 2: 0.68}  # by dimensions. Brains stay below it, and hearts and abdomens above
 STRAIN_BY_SIDE = (44, 72), (0.55, 1)  # voxels across, and the share of that strain. With fewer there is no fine detail
 

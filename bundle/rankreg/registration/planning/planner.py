@@ -151,12 +151,12 @@ class Planner:
     def _free(self, trial: Trial) -> Pipeline:
         same_contrast, detailed = self.measured.same_contrast, self.is_detailed(trial)
         one_patient = same_contrast and bool(self.measured.same_subject)
-        rules = dataclasses.replace(self.rules, detailed=detailed, one_patient=one_patient)
+        rules = dataclasses.replace(self.rules, detailed=detailed and same_contrast, one_patient=one_patient)
         levels = rules.free(same_contrast, self.metrics)
         if self.measured.blank:  # its edge is in one scan alone, and must not pull
             levels = [dataclasses.replace(level, symmetric=()) for level in levels]
         done, levels_done = trial.pipeline, self.rules.trial_levels
-        if self.metrics or detailed:  # the trial's own levels do not suit
+        if self.metrics or rules.detailed:  # the trial's own levels do not suit
             done = trial.begun.then(levels[1:levels_done])
         if same_contrast and (self.measured.same_subject or not self.rules.is_small):
             cleared = done.then([MissingTissue(self.rules.blob_spacing_mm)])
@@ -174,11 +174,14 @@ class Planner:
         done = done.then(levels[levels_done:-1])
         if done.group.fixed.weight is not None or done.group.moving.weight is not None:
             done = done.then([Inpainting()])
-        return done.then([Crop(rules.blob_spacing_mm), levels[-1], *rules.finer_detail()] if detailed else levels[-1:])
+        if rules.detailed:
+            return done.then([Crop(rules.blob_spacing_mm), levels[-1], *rules.finer_detail()])
+        finer = [Crop(rules.blob_spacing_mm), rules.detail_across_contrasts()] if detailed else []
+        return done.then([levels[-1], *finer])
 
     def is_detailed(self, free: Trial) -> bool:
         """Whether two people's scans show fine detail, and are laid out so alike that it can be matched."""
-        if self.metrics or self.measured.same_subject or not self.measured.same_contrast:
+        if self.metrics or self.measured.same_subject:
             return False
         strain = measurements.strain(free.pipeline.group.transform)
         self.trials.note(strain=round(strain, 3), detailed=strain < self.rules.alike_strain)

@@ -178,6 +178,9 @@ class Rules:
             return []
         return [self._level(constants.FINER_DETAIL, spacing_mm, True, 1, True)]
 
+    def detail_across_contrasts(self) -> Deformable:
+        return self._level(constants.DETAILED_ACROSS_CONTRASTS, self._free_spacings[-1], False, 1, own_metrics=False)
+
     def shortlist(self, same_contrast: bool) -> list[Stage]:
         return [Selection(self.coarse_spacing_mm, constants.FINALISTS, same_contrast)]
 

@@ -137,11 +137,15 @@ class Trials:
         if not linear and self._has_missed_a_turn(first):
             same_contrast = self.find_contrast(self.rigid.agreement)
             return self._free_from("free_from_rigid", self.rigid.pipeline, same_contrast, levels, compete=False)
-        if self._histograms_differ:
+        if not guess and self._shows_two_contrasts(first):
+            self.has_two_contrasts = True
+        elif self._histograms_differ:
             self._look_for_two_contrasts(first)
         elif guess and self._may_be_forced(first):
             unsigned = run("free_unsigned", False)
-            if unsigned.agreement.mean > first.agreement.mean:
+            if self._shows_two_contrasts(unsigned):
+                self.has_two_contrasts = True
+            elif unsigned.agreement.mean > first.agreement.mean:
                 self._look_for_two_contrasts(unsigned)
             if self.has_two_contrasts:
                 guess, first = False, unsigned
@@ -160,6 +164,10 @@ class Trials:
             return False
         turns = turn_degrees(np.stack([start.matrix for start in self.starts.group.transforms]))
         return bool(turns.max() > constants.UNUSUAL_TURN_DEGREES) and self.rigid.agreement.mean > free.agreement.mean
+
+    def _shows_two_contrasts(self, unsigned: Trial) -> bool:
+        """A small scan's unsigned fit goes astray too often for its edges to settle it."""
+        return not self.rules.is_small and unsigned.agreement.polarity < constants.LARGE_UNFORCED_POLARITY
 
     def _look_for_two_contrasts(self, unsigned: Trial) -> None:
         """Two contrasts may share most of their edges, as T2 and FLAIR do. But then some tissue is out of order."""
@@ -226,7 +234,10 @@ class Trials:
         agreement = signed.agreement
         if self.choices.same_contrast or not self.find_contrast(agreement):
             return False
-        return agreement.mean < constants.FORCED_AGREEMENT and agreement.polarity < constants.FORCED_POLARITY
+        if agreement.mean > constants.FORCED_AGREEMENT:
+            return False
+        was_mixed = not self.rules.is_small and self.rigid.agreement.polarity < constants.MIXED_POLARITY
+        return was_mixed or agreement.polarity < constants.FORCED_POLARITY
 
     def information(self, fit: Pipeline) -> float:
         return measurements.information(fit.group, self.rules.information_spacing_mm)

@@ -3,7 +3,7 @@
 import functools
 
 from rankreg.registration.planning import constants, measurements
-from rankreg.registration.planning.measurements import Measurements
+from rankreg.registration.planning.measurements import Measurements, Motion
 from rankreg.registration.planning.rules import Rules
 from rankreg.registration.planning.trials import Trial, Trials
 
@@ -28,6 +28,15 @@ class Verdict:
     def free(self) -> Trial:
         return self.trials.free()
 
+    @functools.cached_property
+    def smooth(self) -> Trial:
+        return self.trials.judged("smooth", self.free.pipeline.then(self.rules.smooth_trial()))
+
+    @functools.cached_property
+    def finer(self) -> Trial:
+        """The smooth trial, a level further. It is needed only across contrasts."""
+        return self.trials.judged("smooth", self.smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
+
     def simplest(self) -> Trial:
         """Of the rigid, the smooth and the free trial: the simplest that explains detail which none was fitted to."""
         if self._is_ct_with_another_modality():
@@ -37,8 +46,10 @@ class Verdict:
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
         differ_in_size = self.trials.differ_in_size and not self._agree_well(free)  # one patient's lungs may, too
-        if differ_in_size or self._two_people_in_two_contrasts(free):
+        if differ_in_size:
             return self._chosen("free", free)
+        if self._two_people_in_two_contrasts(free):
+            return self._free_unless_warped()
         # Across contrasts, some gain is always to be had by drawing unlike edges together.
         rigid = self.trials.rigid
         at_rigid = rigid.agreement
@@ -46,20 +57,36 @@ class Verdict:
         least_gain = 1 if at_rigid.polarity > constants.ALIGNED_POLARITY or is_hopeless else constants.SLIGHT_GAIN
         if free.agreement.mean < least_gain * at_rigid.mean or self._is_one_patients_tracer_scan(free):
             return self._chosen("rigid", rigid)
-        if self.measured.same_contrast and free.agreement.mean < constants.MODEST_GAIN * at_rigid.mean:
-            # Fitting the noise gains that much too. Real motion leaves some structure plainly out of place.
-            unmatched = self._unmatched(rigid)
-            is_slight = free.agreement.mean < constants.NOISE_GAIN * at_rigid.mean
-            if unmatched < (constants.UNMATCHED if is_slight else constants.BARELY_UNMATCHED):
-                return self._chosen("rigid" if is_slight else "smooth", rigid)
-            if self.rules.is_small and unmatched > constants.MUCH_UNMATCHED:
-                return self._chosen("free", free)
-        smooth = self.trials.judged("smooth", free.pipeline.then(self.rules.smooth_trial()))
+        if motion := self._plain_motion(rigid, free):
+            return self._chosen(motion, free if motion == "free" else rigid)
+        smooth = self.smooth
         if self._does_as_well(smooth, free):
             return self._chosen("smooth", smooth)
         if not self._may_be_one_patient_obscured(free):
-            return self._chosen("free", free)
+            return self._free_unless_warped()
         return self._chosen("smooth", smooth) if self._information_gain(free) > 1 else self._chosen("rigid", rigid)
+
+    def _free_unless_warped(self) -> Trial:
+        """Across contrasts, a strongly warped scan looks like another person's, until a smooth field is refined."""
+        if self.measured.same_contrast or self.rules.is_small or self.measured.blank:
+            return self._chosen("free", self.free)
+        free, finer, information = self.free, self.finer, self.trials.information
+        is_sharper = finer.agreement.within > constants.FINER_GAIN * free.agreement.within
+        if is_sharper and information(finer.pipeline) > constants.FINER_INFORMATION * information(free.pipeline):
+            return self._chosen("smooth", self.smooth)
+        return self._chosen("free", free)
+
+    def _plain_motion(self, rigid: Trial, free: Trial) -> Motion | None:
+        """A modest gain may come from fitting the noise. Real motion leaves some structure plainly out of place."""
+        gain = free.agreement.mean / max(rigid.agreement.mean, _TINY)
+        if not self.measured.same_contrast or gain > constants.MODEST_GAIN:
+            return None
+        unmatched = self._unmatched(rigid)
+        if gain < constants.NOISE_GAIN and unmatched < constants.UNMATCHED:
+            return "rigid"
+        if unmatched < constants.BARELY_UNMATCHED and not self.measured.blank:  # within brains, little is so plain
+            return "smooth"
+        return "free" if self.rules.is_small and unmatched > constants.MUCH_UNMATCHED else None
 
     def _chosen(self, motion: str, trial: Trial) -> Trial:
         same_subject = self.choices.same_subject
@@ -102,12 +129,20 @@ class Verdict:
 
     def _two_people_in_two_contrasts(self, free: Trial) -> bool:
         """Their edges agree poorly under every trial, but whole tissues fall into place under the free one."""
-        if self.choices.same_subject or self.measured.same_contrast or self.rules.one_is_blurred or self.measured.blank:
+        if self.choices.same_subject or self.measured.same_contrast or self.measured.blank:
             return False
-        rigid = self.trials.rigid
-        if rigid.agreement.mean > constants.HOPELESS or free.agreement.mean > constants.POOR_AGREEMENT:
+        at_rigid, at_free = self.trials.rigid.agreement.mean, free.agreement.mean
+        if at_free > constants.SLIGHT_GAIN * at_rigid and self._is_strained_as_two_people(free):
+            return self._information_gain(free) > constants.SLIGHT_INFORMATION[False]
+        if self.rules.one_is_blurred or at_rigid > constants.HOPELESS or at_free > constants.POOR_AGREEMENT:
             return False
         return self._information_gain(free) > constants.PLAIN_INFORMATION
+
+    def _is_strained_as_two_people(self, free: Trial) -> bool:
+        """Noise, or few voxels, would strain one patient's field as much."""
+        if self.rules.is_small or self.measured.noise > constants.NOISY or self._agree_well(free):
+            return False
+        return measurements.strain(free.pipeline.group.transform) > constants.ONE_PATIENT_STRAIN
 
     def _is_one_patients_tracer_scan(self, free: Trial) -> bool:
         """A blurred scan in another contrast, such as a PET. A free field would draw its hot spots onto any edge."""
@@ -139,7 +174,10 @@ class Verdict:
         if lead > most_lead or smooth.agreement.mean < least_share * free.agreement.mean:
             return False
         if not same_contrast:
-            return not agree_well or bool(self.choices.same_subject) or self._converges_on_one_patient(smooth)
+            if not agree_well or self.choices.same_subject:
+                return True
+            # Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail.
+            return self.finer.agreement.mean > constants.ONE_PATIENT_FINISHED
         if not agree_well and self.measured.noise < constants.NOISY:  # nothing else would explain the poor agreement
             return False
         # Block matching passes over a ventricle that has contracted, as it does over a lesion.
@@ -149,8 +187,3 @@ class Verdict:
         unmatched = measurements.unmatched_share(trial.pipeline.group, self.rules.blob_spacing_mm)
         self.trials.note(unmatched=round(unmatched, 4))
         return unmatched
-
-    def _converges_on_one_patient(self, smooth: Trial) -> bool:
-        """Two people's heads can agree nearly as well in trials. Only one patient's improve with finer detail."""
-        finer = self.trials.judged("smooth", smooth.pipeline.then(self.rules.smooth(same_contrast=False)[-2:-1]))
-        return finer.agreement.mean > constants.ONE_PATIENT_FINISHED
