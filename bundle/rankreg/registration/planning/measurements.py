@@ -34,6 +34,7 @@ class Measurements:
     blank: tuple[str, ...] = ()  # the scans whose blank parts hide tissue
     missing_tissue: bool = False  # something was left out of a free deformation, as one scan lacks it
     focal_change: bool = False  # a smooth field was freed where a structure had grown or shrunk
+    strong_warp: bool = False  # one patient's scans differ as much as two people's, but smoothly
     agreement: dict[str, float] = dataclasses.field(default_factory=dict)  # after each trial
     polarity: float | None = None
     nonlinearity: float | None = None  # after a free trial that allowed for two contrasts

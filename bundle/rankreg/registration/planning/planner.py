@@ -108,6 +108,9 @@ class Planner:
         if self.has_own_terms:
             return start.then(self.rules.stiff_descent(self.measured.same_contrast, self.metrics))
         levels: list[Stage] = [*self.rules.smooth(self.measured.same_contrast, nearly_rigid)]
+        if self.measured.strong_warp:  # free levels reach further, and the coarsest smooth one would undo their work
+            start = start.then(self.rules.free(self.measured.same_contrast)[self.rules.trial_levels : -1])
+            levels = levels[-2:]
         # Cosines must bend to hold a turn. In a single slice, one organ's own shift would pass for one.
         if self.rules.fixed.spans.all():
             levels.insert(0, RigidPart())

@@ -73,7 +73,8 @@ class Verdict:
         free, finer, information = self.free, self.finer, self.trials.information
         is_sharper = finer.agreement.within > constants.FINER_GAIN * free.agreement.within
         if is_sharper and information(finer.pipeline) > constants.FINER_INFORMATION * information(free.pipeline):
-            return self._chosen("smooth", self.smooth)
+            self.trials.note(strong_warp=True)
+            return self._chosen("smooth", free)
         return self._chosen("free", free)
 
     def _plain_motion(self, rigid: Trial, free: Trial) -> Motion | None:
