@@ -204,3 +204,16 @@ def error_of_a_turned_crop_mm(seed):
 
 def test_a_crop_in_another_contrast_is_seldom_lost_at_a_far_turn():
     assert sum(error_of_a_turned_crop_mm(seed) > 1 for seed in range(12)) <= 1
+
+
+@pytest.mark.parametrize(("contrast", "visit"), [("FLAIR", "p01_1"), ("FLAIR", "p19_2"), ("T2", "p01_2")])
+def test_another_persons_cortex_is_met_in_another_contrast(tmp_path, contrast, visit):
+    """The visit's T1, which the registration never sees, judges it."""
+    (path, labels), folder = scan_and_labels("brain", 0), SHARED / "brain_contrasts/train" / visit
+    result = rankreg.register(path, folder / f"{contrast}.nii.gz", check=False)
+    assert (result.summary()["subjects"], result.summary()["contrast"]) == ("different", "different")
+    fixed, unseen = (sitk.ReadImage(str(each), sitk.sitkFloat32) for each in (path, folder / "T1.nii.gz"))
+    warped = sitk.Resample(unseen, fixed, as_itk(result.transform, tmp_path))
+    inside = ndimage.binary_erosion((array(labels) > 0) & (array(warped) > 0), iterations=2)
+    details = [(array(each) - ndimage.gaussian_filter(array(each), 2))[inside] for each in (fixed, warped)]
+    assert np.corrcoef(*details)[0, 1] > 0.45

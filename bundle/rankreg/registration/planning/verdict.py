@@ -133,7 +133,7 @@ class Verdict:
         if self.choices.same_subject or self.measured.same_contrast or self.measured.blank:
             return False
         at_rigid, at_free = self.trials.rigid.agreement.mean, free.agreement.mean
-        if at_free > constants.SLIGHT_GAIN * at_rigid and self._is_strained_as_two_people(free):
+        if at_free > max(at_rigid, constants.HOPELESS) and self._is_strained_as_two_people(free):
             return self._information_gain(free) > constants.SLIGHT_INFORMATION[False]
         if self.rules.one_is_blurred or at_rigid > constants.HOPELESS or at_free > constants.POOR_AGREEMENT:
             return False
