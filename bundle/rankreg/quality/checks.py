@@ -21,7 +21,7 @@ from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import turn_degrees
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning import constants, measurements
-from rankreg.registration.planning.trials import Choices
+from rankreg.registration.planning.choices import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.preparation import BlankMask
 

@@ -9,7 +9,7 @@ from rankreg.geometry.transform import Transform
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.comparison import CHANCE_AGREEMENT, Comparison, size_mm
 from rankreg.registration.pairwise import Solver
-from rankreg.registration.planning.trials import Choices
+from rankreg.registration.planning.choices import Choices
 
 _SIDE = {2: 96, 3: 36}  # voxels across the smaller scan
 _MIDDLE_SIGMA = 0.2  # of the scan's size

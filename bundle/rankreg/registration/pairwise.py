@@ -13,10 +13,10 @@ from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import plain_starts
 from rankreg.registration.plan import Plan
+from rankreg.registration.planning.choices import Choices
 from rankreg.registration.planning.measurements import Measurements
 from rankreg.registration.planning.planner import Planner
 from rankreg.registration.planning.rules import Rules, refinement
-from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.stages.initialization import Initialization, Rescaling
 from rankreg.registration.stages.network import Network

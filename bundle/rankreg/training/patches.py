@@ -16,7 +16,7 @@ from rankreg.geometry.transform import Transform, as_batch
 from rankreg.ops.sampling import sample
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.pairwise import Solver
-from rankreg.registration.planning.trials import Choices
+from rankreg.registration.planning.choices import Choices
 from rankreg.registration.stages.residual import network_grid, start_field
 from rankreg.training.cohort import Cohort
 from rankreg.training.options import number

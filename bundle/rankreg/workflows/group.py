@@ -26,7 +26,7 @@ from rankreg.metrics.jacobian import jacobian_determinant, jacobian_statistics
 from rankreg.preprocessing.scan import Scan
 from rankreg.quality.checks import findings_about
 from rankreg.registration.groupwise import solve_group
-from rankreg.registration.planning.trials import Choices
+from rankreg.registration.planning.choices import Choices
 from rankreg.registration.solution import Solution
 from rankreg.report.group import group_page
 from rankreg.workflows.inputs import Model, check_alike, notes_on, notes_on_model, solver_for, usual_choices

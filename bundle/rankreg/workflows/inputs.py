@@ -19,8 +19,8 @@ from rankreg.networks.checkpoint import load_network
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.pairwise import Solver
 from rankreg.registration.plan import KINDS, Plan
+from rankreg.registration.planning.choices import Choices
 from rankreg.registration.planning.constants import PRESETS
-from rankreg.registration.planning.trials import Choices
 from rankreg.registration.solution import Solution
 from rankreg.registration.solver import METRICS
 

@@ -7,9 +7,11 @@ from rankreg.registration.group import ScanGroup
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.placement import distance_mm
 from rankreg.registration.planning import constants, measurements
+from rankreg.registration.planning.choices import Choices
+from rankreg.registration.planning.linear_trials import Trial
 from rankreg.registration.planning.measurements import Agreement, Measurements
 from rankreg.registration.planning.rules import Metrics, Rules
-from rankreg.registration.planning.trials import Choices, Trial, Trials
+from rankreg.registration.planning.trials import Trials
 from rankreg.registration.planning.verdict import Verdict
 from rankreg.registration.stages.linear import Kind, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue

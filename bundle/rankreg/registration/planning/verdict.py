@@ -3,9 +3,10 @@
 import functools
 
 from rankreg.registration.planning import constants, measurements
+from rankreg.registration.planning.linear_trials import Trial
 from rankreg.registration.planning.measurements import Measurements, Motion
 from rankreg.registration.planning.rules import Rules
-from rankreg.registration.planning.trials import Trial, Trials
+from rankreg.registration.planning.trials import Trials
 
 _TINY = 1e-9
 
@@ -45,8 +46,7 @@ class Verdict:
         has_landmarks = self.trials.pair.guidance.landmarks is not None  # a stiff field could not reach them
         if self.choices.same_subject is False or has_landmarks or self._plainly_two_people(free):
             return self._chosen("free", free)
-        differ_in_size = self.trials.differ_in_size and not self._agree_well(free)  # one patient's lungs may, too
-        if differ_in_size:
+        if self.trials.differ_in_size and not self._agree_well(free):  # one patient's lungs may, too
             return self._chosen("free", free)
         if self._two_people_in_two_contrasts(free):
             return self._free_unless_warped()
@@ -89,7 +89,7 @@ class Verdict:
             return "smooth"
         return "free" if self.rules.is_small and unmatched > constants.MUCH_UNMATCHED else None
 
-    def _chosen(self, motion: str, trial: Trial) -> Trial:
+    def _chosen(self, motion: Motion, trial: Trial) -> Trial:
         same_subject = self.choices.same_subject
         if same_subject is None:
             same_subject = motion != "free" or self._one_patient_that_moved(trial)

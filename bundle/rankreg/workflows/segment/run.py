@@ -23,7 +23,7 @@ from rankreg.io.output import claimed_output
 from rankreg.io.paths import FilePath
 from rankreg.metrics.structures import score_structures
 from rankreg.preprocessing.scan import Scan
-from rankreg.registration.planning.trials import Choices
+from rankreg.registration.planning.choices import Choices
 from rankreg.workflows.evaluate.result import OUTPUTS as SCORES
 from rankreg.workflows.evaluate.result import Evaluation
 from rankreg.workflows.inputs import Model, notes_on, notes_on_model, solver_for
