@@ -42,9 +42,9 @@ class Signs(NamedTuple):
 
 
 # `python -m tests.benchmarks.failures fit` gives these five, by logistic regression on the training splits.
-USUAL = Signs(0.49, 1.42, 0.17, -2.79, 0.0, 0.14, 0.04, 1.34, 0.0, -2.67)  # of good results
-SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.3, 1.2, 1.2, 2.2, 6.0, 2.6, 4.9), 2.78
-FAILURE_WEIGHTS, FAILED = Signs(2.8, 1.4, 0.5, 1.2, 1.2, -0.9, 0.0, 1.3, 1.1, 1.2), 4.4
+USUAL = Signs(0.48, 1.42, 0.17, -2.79, 0.0, 0.13, 0.04, 1.33, 0.0, -2.69)  # of good results
+SUSPICION_WEIGHTS, SUSPICIOUS = Signs(3.4, 1.4, 1.2, 2.3, 5.4, 5.0, 4.8), 2.71
+FAILURE_WEIGHTS, FAILED = Signs(3.0, 1.7, 0.4, 1.1, 0.8, 0.9, 0.0, 1.3, 1.7, 1.8), 3.88
 
 LEAST_OVERLAP = 0.15  # of the smaller scan
 MOST_DISTORTION = {True: 0.06, False: 0.3}  # for one patient and for two. A contracting heart reaches 0.055
