@@ -26,6 +26,18 @@ def remapped(path, levels, values):
     return with_values(image, np.interp((array(image) - low) / (high - low), levels, values))
 
 
+def noisy(image, sigma, seed):
+    real, imaginary = np.random.default_rng(seed).normal(0, sigma, (2, *array(image).shape))
+    return with_values(image, np.hypot(array(image) + real, imaginary))
+
+
+def with_turned_header(image, seed):
+    """The image, and the matrix of its turn."""
+    turn = np.eye(4)
+    turn[:3, :3] = np.reshape(motion(135, 0, seed).GetMatrix(), (3, 3))
+    return dataclasses.replace(image, grid=Grid(image.grid.shape, turn @ image.grid.affine)), turn
+
+
 @pytest.mark.parametrize(
     ("fixed", "moving", "floor"),
     [
@@ -137,14 +149,10 @@ def test_a_t2_and_a_bent_flair_are_not_taken_for_one_contrast(tmp_path):
 
 @pytest.mark.parametrize(("contrast", "sigma", "bound_mm"), [("T1", 0.08, 1), ("T2", 0.15, 2)])
 def test_noise_does_not_make_two_people_of_one_patient(tmp_path, contrast, sigma, bound_mm):
-    def noisy(image, seed):
-        real, imaginary = np.random.default_rng(seed).normal(0, sigma, (2, *array(image).shape))
-        return with_values(image, np.hypot(array(image) + real, imaginary))
-
     visit = SHARED / "brain_contrasts/train/p01_1"
     first, second = (remapped(visit / f"{name}.nii.gz", [0, 1], [0, 1]) for name in ("T1", contrast))
     warp = smooth_warp(first, 0, 5)
-    result = rankreg.register(noisy(sitk.Resample(first, warp, sitk.sitkBSpline), 0), noisy(second, 1))
+    result = rankreg.register(noisy(sitk.Resample(first, warp, sitk.sitkBSpline), sigma, 0), noisy(second, sigma, 1))
     assert result.summary()["subjects"] == "same"
     assert error_mm(as_itk(result.transform, tmp_path), warp, first > 0.2) < bound_mm
 
@@ -160,18 +168,14 @@ def test_a_limbs_pet_and_mr_are_found_to_be_one_patients(patient):
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_a_stripped_template_finds_a_head_at_any_turn(seed):
     template, head = SHARED / "mni152/T1_brain.nii.gz", rankreg.Image.read(scan_and_labels("brain", seed)[0])
-    turn = np.eye(4)
-    turn[:3, :3] = np.reshape(motion(135, 0, seed).GetMatrix(), (3, 3))
-    turned = dataclasses.replace(head, grid=Grid(head.grid.shape, turn @ head.grid.affine))
+    turned, turn = with_turned_header(head, seed)
     options = {"transform": "affine", "preset": "fast", "check": False}
     upright, found = (rankreg.register(template, each, **options).transform.matrix for each in (head, turned))
     assert abs(np.linalg.solve(turn, found) - upright)[:3, :3].max() < 0.1
 
 
 def scanned_again(image, moved, seed, sigma):
-    values = array(sitk.Resample(image, moved, sitk.sitkBSpline, useNearestNeighborExtrapolator=True))
-    real, imaginary = np.random.default_rng(seed).normal(0, sigma, (2, *values.shape))
-    return with_values(image, np.hypot(values + real, imaginary))
+    return noisy(sitk.Resample(image, moved, sitk.sitkBSpline, useNearestNeighborExtrapolator=True), sigma, seed)
 
 
 def about_its_centre(image, moved):
@@ -195,9 +199,7 @@ def error_of_a_turned_crop_mm(seed):
     part = rankreg.Image.read(
         remapped(path, [0, 0.06, 0.2, 0.45, 0.65, 1], [0, 0.05, 1, 0.55, 0.35, 0.6])[:-6, 8:, :-6]
     )
-    turn = np.eye(4)
-    turn[:3, :3] = np.reshape(motion(135, 0, seed).GetMatrix(), (3, 3))
-    turned = dataclasses.replace(part, grid=Grid(part.grid.shape, turn @ part.grid.affine))
+    turned, turn = with_turned_header(part, seed)
     found, points = rankreg.register(path, turned, check=False).transform, part.grid.points_at(np.eye(3) * 15 + 5)
     return np.linalg.norm(found(points) - points @ turn[:3, :3].T, axis=1).max()
 
