@@ -10,6 +10,9 @@ from rankreg.ops import filters
 _LEAST_BLANK = 0.03  # of the voxels
 _ABRUPT, _ABRUPT_SHARE = 0.4, 0.1  # of the tissue's usual contrast with the blank; and of the blank's edge
 _DIMMEST_TISSUE = 0.15  # of the range; where most voxels that are not blank are dimmer, they are the air's noise
+_NEARLY_BLANK, _LEAST_SURROUNDINGS = 0.05, 0.35  # of the range, which an interpolator's ringing keeps to; of the voxels
+_FLAT, _FLAT_SHARE = 0.002, 0.9  # of the range; and of the nearly blank voxels. Air has more noise
+_DARK_SHARE = 0.09  # of the voxels within the outline. Stripped brains have up to 0.04, and heads from 0.14
 
 
 def foreground_of(values: Tensor) -> Tensor:
@@ -20,23 +23,44 @@ def foreground_of(values: Tensor) -> Tensor:
 
 
 def blank_of(values: Tensor) -> Tensor | None:
-    """The voxels of (1, 1, z, y, x) that were overwritten with one value, if their edge cuts through tissue.
+    """The voxels of (1, 1, z, y, x) that were overwritten with one value, as by skull stripping.
 
     Air that was set to zero is no such blank: beside it lies more air, or skin that fades in.
     """
     array = values[0, 0].cpu().numpy()
     corners = np.sort(array[tuple(slice(None, None, max(side - 1, 1)) for side in array.shape)], axis=None)
-    blank_value, sample = corners[len(corners) // 2], spread_sample(array)
-    others = sample[sample != blank_value]
-    if not _LEAST_BLANK < 1 - len(others) / len(sample) < 1:
+    blank_value = float(corners[len(corners) // 2])
+    distances = abs(spread_sample(array) - blank_value)
+    if _cuts_through_tissue(array, blank_value, distances):
+        blank = (values == blank_value).float()
+    elif _surrounds_solid_tissue(array, blank_value, distances):
+        blank = ((values - blank_value).abs() < _NEARLY_BLANK).float()
+    else:
         return None
-    contrast = np.median(abs(others - blank_value))
+    return blank * filters.box(tuple(values.shape[2:]), 1)(blank) > 0.4  # a lone voxel has that value by chance
+
+
+def _cuts_through_tissue(array: np.ndarray, blank_value: float, distances: np.ndarray) -> bool:
+    """`distances` are those of a sample of the voxels from the blank's value."""
+    if not _LEAST_BLANK < np.mean(distances == 0) < 1:
+        return False
+    contrast = np.median(distances[distances > 0])
     beside = np.concatenate([_beside_blank(np.moveaxis(array, axis, 2), blank_value) for axis in (1, 2)])
     abrupt = abs(beside - blank_value) > _ABRUPT * max(contrast, _DIMMEST_TISSUE)
-    if not beside.size or abrupt.mean() < _ABRUPT_SHARE:
-        return None
-    equal = (values == float(blank_value)).float()
-    return equal * filters.box(tuple(values.shape[2:]), 1)(equal) > 0.4  # a lone voxel has that value by chance
+    return bool(beside.size and abrupt.mean() >= _ABRUPT_SHARE)
+
+
+def _surrounds_solid_tissue(array: np.ndarray, blank_value: float, distances: np.ndarray) -> bool:
+    """A stripped brain that was then resampled or smoothed has a soft edge. But unlike a head, it holds no dark skull."""
+    is_near = distances < _NEARLY_BLANK
+    if not _LEAST_SURROUNDINGS < is_near.mean() < 1 or np.mean(distances[is_near] < _FLAT) < _FLAT_SHARE:
+        return False
+    rows = abs(array[::3, ::3] - blank_value)
+    bright = rows > np.median(distances[~is_near]) / 2
+    after_first = np.logical_or.accumulate(bright, -1)
+    before_last = np.logical_or.accumulate(bright[..., ::-1], -1)[..., ::-1]
+    within = after_first & before_last & (rows > _NEARLY_BLANK / 2)
+    return bool(np.count_nonzero(within & ~bright) < _DARK_SHARE * np.count_nonzero(within))
 
 
 def _beside_blank(array: np.ndarray, blank_value: float) -> np.ndarray:
