@@ -28,16 +28,26 @@ def blank_of(values: Tensor) -> Tensor | None:
     Air that was set to zero is no such blank: beside it lies more air, or skin that fades in.
     """
     array = values[0, 0].cpu().numpy()
-    corners = np.sort(array[tuple(slice(None, None, max(side - 1, 1)) for side in array.shape)], axis=None)
-    blank_value = float(corners[len(corners) // 2])
+    blank_value = corner_value(array)
     distances = abs(spread_sample(array) - blank_value)
     if _cuts_through_tissue(array, blank_value, distances):
-        blank = (values == blank_value).float()
+        blank = values == blank_value
     elif _surrounds_solid_tissue(array, blank_value, distances):
-        blank = ((values - blank_value).abs() < _NEARLY_BLANK).float()
+        blank = (values - blank_value).abs() < _NEARLY_BLANK
     else:
         return None
-    return blank * filters.box(tuple(values.shape[2:]), 1)(blank) > 0.4  # a lone voxel has that value by chance
+    return without_lone_voxels(blank)
+
+
+def corner_value(array: np.ndarray) -> float:
+    """That of most corners, if they agree."""
+    corners = np.sort(array[tuple(slice(None, None, max(side - 1, 1)) for side in array.shape)], axis=None)
+    return float(corners[len(corners) // 2])
+
+
+def without_lone_voxels(blank: Tensor) -> Tensor:
+    """They have the blank's value by chance."""
+    return blank & (filters.box(tuple(blank.shape[2:]), 1)(blank.float()) > 0.4)
 
 
 def _cuts_through_tissue(array: np.ndarray, blank_value: float, distances: np.ndarray) -> bool:

@@ -17,6 +17,7 @@ from rankreg.geometry.intensity import useful_range
 from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
 from rankreg.ops.cubic import spline_coefficients
+from rankreg.preprocessing.background import with_dark_zeros, with_quiet_air
 from rankreg.preprocessing.bias_field import bias_corrected
 from rankreg.preprocessing.foreground import blank_of, foreground_of
 from rankreg.preprocessing.noise import noise_sigma
@@ -67,6 +68,9 @@ class Scan:
                 missing += int((~finite).sum())
                 weight = finite if weight is None else weight & finite
                 planes[-1] = _filled(planes[-1], finite)
+        low, high = ranges[0]
+        zero = low / (low - high)
+        planes[0] = with_quiet_air(planes[0] if zero < _BELOW_ZERO else with_dark_zeros(planes[0], zero))
         grid, values = source.reoriented(), torch.stack(planes) if len(planes) > 1 else planes[0][None]
         if weight is not None and not weight.any():
             raise InputError(f"{channels[0].name}: no voxel counts in all channels and the mask")
@@ -74,8 +78,6 @@ class Scan:
             sides = np.array(grid.cropped(grid.box_about(weight.numpy())).shape)
             box = grid.box_about(weight.numpy(), sides // 4 + 2)
             values, weight, grid = values[:, *box].contiguous(), weight[box].contiguous(), grid.cropped(box)
-        low, high = ranges[0]
-        zero = low / (low - high)
         return cls(
             values[None].to(device),
             grid,
