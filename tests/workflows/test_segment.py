@@ -148,7 +148,7 @@ def test_another_contrast_is_noticed():
     result = rankreg.segment(
         with_values(TARGET, np.interp(array(TARGET), [0, 300, 650, 1000], [400, 1000, 0, 300])), ATLASES
     )
-    assert result.fusion == "vote"
+    assert not any(vote.solution.same_contrast for vote in result.votes)
     assert mean_dice(array(TRUTH), result.labels.array) > 0.75
 
 

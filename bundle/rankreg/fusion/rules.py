@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rankreg.fusion.appearance import like_target
 from rankreg.fusion.classifier import classify
 from rankreg.fusion.mixture import mvmm
 from rankreg.fusion.patches import Patches
@@ -25,16 +26,21 @@ def vote(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
 
 def local(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
     """Votes weighted by the inverse square of each atlas's patch distance from the target, shading aside."""
-    return _without_erosion(atlases, candidates, atlases.in_chunks(Patches(atlases).in_place, candidates))
+    return _without_erosion(atlases, candidates, atlases.in_chunks(Patches(like_target(atlases)).in_place, candidates))
 
 
 def learned(atlases: WarpedAtlases, candidates: Tensor) -> Tensor:
     """Local weighting, corrected by a classifier that the atlases train for this one target."""
     if atlases.count < _FEWEST_TEACHERS:
         return local(atlases, candidates)
-    patches = Patches(atlases)
+    patches = Patches(like_target(atlases))
     weighted = atlases.in_chunks(patches.in_place, candidates)
     return _without_erosion(atlases, candidates, weighted.lerp(classify(patches, candidates), _CLASSIFIER_SHARE))
+
+
+def beside_vote(rule: Rule) -> Rule:
+    """For atlases of another contrast. No curve makes them look quite like the target, so the plain vote has half."""
+    return lambda atlases, candidates: (rule(atlases, candidates) + vote(atlases, candidates)) / 2
 
 
 def _without_erosion(atlases: WarpedAtlases, candidates: Tensor, probabilities: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from rankreg.registration.stages.initialization import Initialization, Rescaling
 from rankreg.registration.stages.linear import Linear, LinearDescent, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
 from rankreg.registration.stages.network import Network
-from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, BlankRim, Crop, Swap
+from rankreg.registration.stages.preparation import BiasCorrection, BlankMask, BlankRim, Crop, HistogramMatching, Swap
 from rankreg.registration.stages.residual import Correction, Description, LearnedAlignment
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.template import Centring, Template
@@ -29,6 +29,7 @@ KINDS = ("rigid", "affine", "deformable")
 STAGES: dict[str, type[Stage]] = {
     "blank_mask": BlankMask,
     "bias_correction": BiasCorrection,
+    "histogram_matching": HistogramMatching,
     "initialization": Initialization,
     "blank_rim": BlankRim,
     "crop": Crop,

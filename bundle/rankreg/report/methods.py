@@ -53,6 +53,7 @@ _BY_INPUT = {
 }
 _BEFORE_THE_FIT = {
     "bias_correction": "A smooth bias field was removed from both images for the purpose of matching.",
+    "histogram_matching": "The moving image's histogram was matched to the fixed image's, to compare the two.",
     "blank_mask": "The blank part of an image, as left by skull stripping or a limited field of view, was left out.",
     "missing_tissue": "Tissue with no counterpart in the other image was looked for, and left out.",
 }

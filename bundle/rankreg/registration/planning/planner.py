@@ -15,7 +15,7 @@ from rankreg.registration.planning.trials import Trials
 from rankreg.registration.planning.verdict import Verdict
 from rankreg.registration.stages.linear import Kind, RigidPart
 from rankreg.registration.stages.missing import Inpainting, MissingTissue
-from rankreg.registration.stages.preparation import Crop, Swap
+from rankreg.registration.stages.preparation import Crop, HistogramMatching, Swap
 from rankreg.registration.stages.stage import Stage
 from rankreg.registration.stages.unfolding import Unfolding
 
@@ -176,6 +176,9 @@ class Planner:
             # may begin a level sooner.
             if self.measured.blank == ("fixed",):
                 levels_done = max(levels_done - 1, 2)
+        if rules.detailed and self.measured.noise < constants.NOISY:  # noise, too, changes a histogram
+            matched = done.then([HistogramMatching()])
+            done = done if matched.group is done.group else matched
         done = done.then(levels[levels_done:-1])
         if done.group.fixed.weight is not None or done.group.moving.weight is not None:
             done = done.then([Inpainting()])

@@ -3,13 +3,20 @@
 import dataclasses
 
 import numpy as np
+import torch
 
+from rankreg.geometry.transform import Transform
 from rankreg.ops import filters
+from rankreg.preprocessing.curves import bend, histogram_curve, through_curve
+from rankreg.preprocessing.foreground import foreground_of
 from rankreg.preprocessing.scan import Scan
+from rankreg.registration.differences import counted
 from rankreg.registration.group import ScanGroup
 from rankreg.registration.stages.stage import Stage
 
 _ONE_SIGMA = 0.16  # a blurred edge has this value one standard deviation away
+_SAMPLED_SIDE = 48
+_NEAR_BODY = 0.3  # of a voxel's neighbours. The body's own threshold would cut off the dark end of one histogram
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +25,33 @@ class BiasCorrection(Stage):
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
         return group.with_scans(group.fixed.bias_corrected, group.moving.bias_corrected)
+
+
+@dataclasses.dataclass(frozen=True)
+class HistogramMatching(Stage):
+    """Gives the moving scan the fixed one's histogram, where the two overlap.
+
+    Under another curve of brightness, as from another sequence, every soft edge seems to lie a little to one side.
+    """
+
+    least_bend: float = 0.1  # a straighter curve is put down to anatomy, and the scan is left as it is
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        fixed, moving, transform = group.fixed, group.moving, group.transform
+        # Single voxels are picked, as their means would have another histogram.
+        grid = fixed.grid.resized(np.minimum(fixed.grid.shape, _SAMPLED_SIDE))
+        own = Transform.linear(grid, grid).resample(fixed.values[:, :1], fixed.grid, grid, nearest=True)[:, :1]
+        other, inside = transform.resample(moving.values[:, :1], moving.grid, grid, nearest=True).split(1, 1)
+        near_body = filters.box(grid.shape, 1)(foreground_of(own)) > _NEAR_BODY
+        chosen = near_body & (inside * counted(_without_blank(fixed), _without_blank(moving), transform, grid) > 0.9)
+        source, target = other[chosen].cpu().numpy(), own[chosen].cpu().numpy()
+        if not len(source):
+            return group
+        curve = histogram_curve(source, target)
+        if bend(curve, source) < self.least_bend:
+            return group
+        values = torch.cat([through_curve(moving.values[:, :1], curve), moving.values[:, 1:]], 1)
+        return group.with_scans(fixed, dataclasses.replace(moving, values=values))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,7 +59,7 @@ def segment(
         target: a path, or a nibabel, SimpleITK or MONAI image.
         atlases: a data folder, or a list of (image, labels) pairs.
         label_names: a lookup table (CSV, FreeSurfer's or ITK-SNAP's), or a dictionary from id to name.
-        fusion: "learned", "local", "mvmm" or "vote". The default is "learned", or "vote" across contrasts.
+        fusion: "learned" (the default), "local", "mvmm" or "vote".
         most_atlases: how many of the best-fitting atlases are used; by default 100, or down to 30 for large scans.
         group_size: how many atlases a group network sees at once; 4 by default.
         preset: as for `register`, but "smooth" by default: atlases that follow the target less closely fuse better.
@@ -99,16 +99,15 @@ def segment(
             notes += vote.notes
             votes.append(vote.put_away() if is_large else vote)
     notes += notes_on_model([vote.stored for vote in votes])
-    # Rules that compare intensities would be misled by atlases of another contrast.
     alike = 2 * sum(vote.stored.same_contrast for vote in votes) > len(votes)
-    fusion = fusion or ("learned" if alike else "vote")
+    fusion = fusion or "learned"
     placed: list[AtlasReader] = [vote.atlas for vote in votes]
     together = refine and worth_refining(scan, labelled_mm)
     if together:
         strays = [votes[index] for index in strays_among(scan, placed, ids)]
         notes += [f"{vote.name}: is left out, as its labels land far from the other atlases'" for vote in strays]
         placed = refined(scan, [vote for vote in votes if vote not in strays], ids, alike, solver.choices.preset)
-    posterior = fuse(scan, placed, ids, rule_for(fusion, scan, votes, solver))
+    posterior = fuse(scan, placed, ids, rule_for(fusion, scan, votes, alike, solver))
     best = sorted(votes, key=lambda vote: -vote.fit)[:ASKED]
     votes = [vote.kept() if vote in best else vote for vote in votes]
     inputs |= model_input(model)

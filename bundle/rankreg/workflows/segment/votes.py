@@ -9,7 +9,7 @@ import torch
 
 from rankreg.fusion.consensus import refined_together
 from rankreg.fusion.opinion import with_opinion
-from rankreg.fusion.rules import RULES, Rule
+from rankreg.fusion.rules import RULES, Rule, beside_vote
 from rankreg.fusion.warped_atlases import Atlas, AtlasReader
 from rankreg.geometry.image import LabelMap
 from rankreg.geometry.transform import Transform
@@ -91,8 +91,10 @@ def refined(target: Scan, votes: Sequence[Vote], ids: np.ndarray, alike: bool, p
     return [functools.partial(_placed_by, vote, transform) for vote, transform in zip(votes, found, strict=True)]
 
 
-def rule_for(name: str, target: Scan, votes: Sequence[Vote], solver: Solver) -> Rule:
+def rule_for(name: str, target: Scan, votes: Sequence[Vote], alike: bool, solver: Solver) -> Rule:
     """The learned rule hears a network too, if that learnt from labels and suits the scans."""
+    if not alike and name in ("learned", "local"):
+        return beside_vote(RULES[name])
     was_used = any(vote.stored.plan and vote.stored.plan.holds(Description) for vote in votes)
     if name != "learned" or not (was_used and solver.labelled):
         return RULES[name]
