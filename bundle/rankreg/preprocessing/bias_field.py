@@ -13,16 +13,22 @@ from rankreg.ops import filters
 
 _CELLS = 6  # along each axis; a fit sees the root mean square of each
 _EMPTY = 0.1  # of the bright cells' value; darker ones are air, and say nothing of the shading
+_NOISE_POWER = 4  # times the measured variance; few voxels of air have more
 
 
-def bias_corrected(values: Tensor) -> Tensor:
+def bias_corrected(values: Tensor, noise: float) -> Tensor:
     """The volume over its gain. That takes up some anatomy too, which local contrast does not miss."""
-    weights, fitted = _fit(values, np.ones(1))
+    weights, fitted = _fit(above_noise(values, noise), np.ones(1))
     z, y, x = (
         torch.from_numpy(_powers(side) @ weights[2 * axis : 2 * axis + 2]).to(values)
         for axis, side in enumerate(values.shape[2:])
     )
     return (z[:, None, None] + y[:, None] + x).clamp_(fitted.min(), fitted.max()).neg_().exp_() * values
+
+
+def above_noise(values: Tensor, noise: float) -> Tensor:
+    """Magnitudes with the power of that noise taken off. Noisy air would otherwise pass for dimly lit tissue."""
+    return (values.square() - _NOISE_POWER * noise**2).clamp_min_(0).sqrt_()
 
 
 def bias_between(first: Tensor, second: Tensor) -> float:

@@ -93,7 +93,7 @@ class Scan:
         """The scan with no shading in its first channel."""
         if self.zero is None:
             return self
-        first = normalised(bias_corrected(self.values[:, :1] - self.zero))
+        first = normalised(bias_corrected(self.values[:, :1] - self.zero, self.noise))
         return dataclasses.replace(self, values=torch.cat([first, self.values[:, 1:]], 1), zero=None)
 
     @functools.cached_property

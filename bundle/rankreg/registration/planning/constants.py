@@ -221,6 +221,9 @@ SHADED = 1.3  # from here on, that alone makes a plain difference in bright tiss
 # lungs reach 0.57, and a warped head in two contrasts 0.44.
 ONE_PATIENT = {True: 0.52, False: 0.4}
 ONE_PATIENT_IF_SMALL = 0.62  # two people's brains at 55 voxels across reach 0.6; heart phases pass 0.65
+# Heads reach 0.66 and 0.19 with a template. One patient's scans that need a free field agree better, or strain it more.
+TEMPLATE_AGREEMENT, TEMPLATE_STRAIN = 0.7, 0.22
+TEMPLATE_QUIET = 1.5  # the other scan's noise, over a template's
 ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
 # That level's agreement and mutual information, over the free trial's. Two people's heads fall short in one of them.
 FINER_GAIN, FINER_INFORMATION = 1.11, 0.92
@@ -230,6 +233,7 @@ CLEAR_POLARITY = 0.75  # and polarity above this
 HOPELESS = 0.22  # a rigid agreement below this, in what looks like one contrast, is not one patient's
 PLAIN_INFORMATION = 1.25  # the free trial's mutual information over the rigid one's. One patient's heads reach 1.21
 SLIGHT_INFORMATION = {True: 1.25, False: 1.12}  # below this, one patient is likelier; for noisy scans and clean ones
+NEARLY_AS_WELL = 0.92  # the smooth trial's agreement over the free one's, that one patient's noisy scans reach
 PLAIN_INFORMATION_IF_BLURRED = 1.55  # one patient's PET and MR reach 1.5
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the

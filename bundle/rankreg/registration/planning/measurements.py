@@ -12,7 +12,7 @@ from rankreg.geometry.transform import Transform, as_batch
 from rankreg.ops.blocks import match_blocks
 from rankreg.ops.constants import per_axis
 from rankreg.ops.sampling import sample
-from rankreg.preprocessing.bias_field import bias_between
+from rankreg.preprocessing.bias_field import above_noise, bias_between
 from rankreg.registration.alignment import AlignmentScorer
 from rankreg.registration.differences import counted, differences
 from rankreg.registration.group import ScanGroup
@@ -139,7 +139,9 @@ def bias(pair: ScanGroup, spacing_mm: float) -> float:
     near, far = fixed.at(spacing_mm), moving.at(spacing_mm)
     warped, inside = pair.transform.resample(far.values[:, :1], far.grid, near.grid).split(1, 1)
     inside = inside * counted(near, far, pair.transform, near.grid)
-    return bias_between((near.values[:, :1] - fixed.zero) * inside, (warped - moving.zero) * inside)
+    first = above_noise(near.values[:, :1] - fixed.zero, fixed.noise)
+    second = above_noise(warped - moving.zero, moving.noise)
+    return bias_between(first * inside, second * inside)
 
 
 def hidden_tissue(pair: ScanGroup, spacing_mm: float) -> tuple[float, float]:

@@ -163,6 +163,8 @@ class Planner:
         done, levels_done = trial.pipeline, self.rules.trial_levels
         if self.metrics or rules.detailed:  # the trial's own levels do not suit
             done = trial.begun.then(levels[1:levels_done])
+        if one_patient and not self.rules.is_small:
+            done = self.trials.evened(done)
         if same_contrast and (self.measured.same_subject or not self.rules.is_small):
             cleared = done.then([MissingTissue(self.rules.blob_spacing_mm)])
             if cleared.group.fixed is not done.group.fixed or cleared.group.moving is not done.group.moving:

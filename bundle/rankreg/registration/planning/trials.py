@@ -127,9 +127,14 @@ class Trials(LinearTrials):
     def _free_from(self, name: str, starts: Pipeline, same_contrast: bool, levels: int, compete: bool = True) -> Trial:
         first, *others = self.rules.free(same_contrast)[:levels]
         begun = self._best_start(starts, first, same_contrast) if self.search and compete else starts.then([first])
-        if same_contrast and measurements.bias(begun.group, self.rules.coarse_spacing_mm) > constants.BIASED:
-            begun = begun.then([BiasCorrection()])
+        if same_contrast and self.rules.is_small:  # in two whole bodies, it is mostly anatomy that looks like shading
+            begun = self.evened(begun)
         return self.judged(name, begun.then(others), begun)
+
+    def evened(self, fit: Pipeline) -> Pipeline:
+        """With both scans' shading taken out, if it differs much."""
+        is_biased = measurements.bias(fit.group, self.rules.coarse_spacing_mm) > constants.BIASED
+        return fit.then([BiasCorrection()]) if is_biased else fit
 
     def _best_start(self, starts: Pipeline, first: Deformable, same_contrast: bool) -> Pipeline:
         shortlisted = starts.then(self.rules.shortlist(same_contrast))

@@ -103,7 +103,16 @@ class Verdict:
         must_agree_better = self.rules.is_small and self.trials.search and self.measured.noise < constants.NOISY
         if must_agree_better and free.agreement.mean < constants.ONE_PATIENT_IF_SMALL:
             return False
-        return self.measured.same_contrast and self._agree_well(free)
+        return self.measured.same_contrast and self._agree_well(free) and not self._one_is_a_template(free)
+
+    def _one_is_a_template(self, free: Trial) -> bool:
+        """A mean of many heads has lost what sets one apart, so any head agrees with it nearly as with its own scan."""
+        fixed, moving = self.trials.pair.fixed, self.trials.pair.moving
+        if self.rules.is_small or fixed.hounsfield or free.agreement.mean > constants.TEMPLATE_AGREEMENT:
+            return False
+        quieter, noisier = sorted([fixed.noise, moving.noise])
+        is_gentle = measurements.strain(free.pipeline.group.transform) < constants.TEMPLATE_STRAIN
+        return is_gentle and noisier > constants.TEMPLATE_QUIET * quieter
 
     def _agree_well(self, trial: Trial) -> bool:
         """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
@@ -159,6 +168,8 @@ class Verdict:
             return False
         same_contrast, is_noisy = self.measured.same_contrast, self.measured.noise > constants.NOISY
         if same_contrast and not (is_noisy and self.trials.rigid.agreement.polarity > constants.UNLIKE_POLARITY):
+            return False
+        if same_contrast and self.smooth.agreement.mean < constants.NEARLY_AS_WELL * free.agreement.mean:
             return False
         if measurements.strain(free.pipeline.group.transform) > self.rules.alike_strain:
             return False
