@@ -24,12 +24,13 @@ TRUTH = 1 + _NEAREST_SEED.reshape(GRID.shape)
 INTENSITY = _RNG.uniform(100, 1000, len(IDS))
 
 
-def scan_of(labels, rng):
-    values = ndimage.gaussian_filter(INTENSITY[labels], 0.5) + rng.normal(0, 15, GRID.shape)
+def scan_of(labels, rng, curve=None):
+    values = ndimage.gaussian_filter(INTENSITY[labels], 0.5)
+    values = (curve(values) if curve else values) + rng.normal(0, 15, GRID.shape)
     return Scan.of([Image(torch.from_numpy(values).float(), GRID)])
 
 
-def fused(rule, count=6, error_vox=1.0, opinion=None):
+def fused(rule, count=6, error_vox=1.0, opinion=None, curve=None):
     """Each atlas is the truth under a smooth random error."""
     rng, atlases = np.random.default_rng(1), []
     for _ in range(count):
@@ -37,7 +38,7 @@ def fused(rule, count=6, error_vox=1.0, opinion=None):
         field = torch.from_numpy(error_vox * field / field.std()).float()[None]
         labels = LabelMap(torch.from_numpy(TRUTH).short(), IDS, GRID)
         atlases.append(Atlas(scan_of(TRUTH, rng), labels, Transform(GRID, GRID, np.eye(4), field, GRID)))
-    target, rule = scan_of(TRUTH, rng), RULES[rule]
+    target, rule = scan_of(TRUTH, rng, curve), RULES[rule]
     if opinion is not None:
         classes = torch.nn.functional.one_hot(torch.from_numpy(opinion)).movedim(3, 0)[None].float()
         rule = with_opinion(rule, Scan(classes, target.grid, GRID))
@@ -47,6 +48,11 @@ def fused(rule, count=6, error_vox=1.0, opinion=None):
 @pytest.mark.parametrize(("rule", "bound"), [("vote", 0.77), ("mvmm", 0.78), ("local", 0.83), ("learned", 0.92)])
 def test_each_rule_meets_its_own_bound_with_120_labels(rule, bound):
     assert mean_dice(TRUTH, fused(rule).classes.numpy()) > bound
+
+
+@pytest.mark.parametrize("curve", [lambda values: 1100 - values, lambda values: 2 * abs(values - 400)])
+def test_a_target_in_another_contrast_still_gains_from_its_intensities(curve):
+    assert mean_dice(TRUTH, fused("learned", curve=curve).classes.numpy()) > 0.86  # votes alone give 0.78
 
 
 def test_a_networks_opinion_helps_if_it_knows_these_labels_and_is_passed_over_if_not():

@@ -219,3 +219,23 @@ def test_another_persons_cortex_is_met_in_another_contrast(tmp_path, contrast, v
     inside = ndimage.binary_erosion((array(labels) > 0) & (array(warped) > 0), iterations=2)
     details = [(array(each) - ndimage.gaussian_filter(array(each), 2))[inside] for each in (fixed, warped)]
     assert np.corrcoef(*details)[0, 1] > 0.45
+
+
+def test_a_smooth_whole_head_is_not_taken_for_the_patient_who_agrees_with_it(tmp_path):
+    """It stands for a template."""
+    (fixed, truth), (moving, labels) = scan_and_labels("brain", 2), scan_and_labels("brain", 3)
+    result = rankreg.register(sitk.SmoothingRecursiveGaussian(sitk.ReadImage(str(fixed), sitk.sitkFloat32), 2), moving)
+    assert result.measurements.agreement["free"] > 0.52
+    assert result.summary()["subjects"] == "different"
+    assert itk_dice(as_itk(result.transform, tmp_path), truth, labels) > 0.66
+
+
+@pytest.mark.parametrize(("change", "floor"), [("curve", 0.68), ("noise", 0.66)])
+def test_a_head_from_another_scanner_loses_little(tmp_path, change, floor):
+    (fixed, truth), (moving, labels) = scan_and_labels("brain", 0), scan_and_labels("brain", 1)
+    levels = np.linspace(0, 1, 50)
+    if change == "curve":
+        moving = remapped(moving, levels, np.sqrt(levels))
+    else:
+        moving = noisy(remapped(moving, levels, levels), 0.15, 0)
+    assert itk_dice(as_itk(rankreg.register(fixed, moving).transform, tmp_path), truth, labels) > floor

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import rankreg
 import SimpleITK as sitk
-from heads import GREY, WHITE, head, motion, region, scanned
+from heads import FLUID, GREY, WHITE, head, motion, region, scanned
 from rankreg.cli import main
 from support import (
     array,
@@ -125,3 +125,18 @@ def test_one_patients_visits_meet_at_their_mean_place(tmp_path, transform):
     for found, each in zip(group.transforms, motions, strict=True):
         assert found.is_linear == (transform != "deformable")
         assert error_mm(as_itk(found, tmp_path), each.GetInverse(), region(GREY, WHITE)) < 0.25
+
+
+def test_one_patients_contrasts_get_no_deformation(tmp_path):
+    motions = [motion(5, 6, seed) for seed in range(2)]
+    group = rankreg.register_group([scanned(head("T1"), motions[0]), scanned(head("FLAIR"), motions[1], seed=1)])
+    truth = sitk.CompositeTransform([motions[1].GetInverse(), motions[0]])
+    assert error_mm(as_itk(group.between(0, 1), tmp_path), truth, region(GREY, WHITE)) < 0.3
+
+
+def test_a_stripped_member_meets_the_brains_of_whole_heads(tmp_path):
+    brains = [sitk.BinaryFillhole(region(FLUID, GREY, WHITE, seed=seed)) for seed in range(3)]
+    heads = [scanned(head(seed=seed), seed=seed) for seed in range(3)]
+    group = rankreg.register_group([with_values(heads[0], array(heads[0]) * array(brains[0])), *heads[1:]])
+    for other in (1, 2):
+        assert itk_dice(as_itk(group.between(0, other), tmp_path), brains[0], brains[other]) > 0.94

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rankreg.geometry.grid import Box
 from rankreg.geometry.intensity import spread_sample
 from rankreg.ops import filters
 
@@ -12,7 +13,8 @@ _ABRUPT, _ABRUPT_SHARE = 0.4, 0.1  # of the tissue's usual contrast with the bla
 _DIMMEST_TISSUE = 0.15  # of the range; where most voxels that are not blank are dimmer, they are the air's noise
 _NEARLY_BLANK, _LEAST_SURROUNDINGS = 0.05, 0.35  # of the range, which an interpolator's ringing keeps to; of the voxels
 _FLAT, _FLAT_SHARE = 0.002, 0.9  # of the range; and of the nearly blank voxels. Air has more noise
-_DARK_SHARE = 0.09  # of the voxels within the outline. Stripped brains have up to 0.04, and heads from 0.14
+_FULL_PLANE = 0.6  # of the fullest
+_DARK_SHARE = 0.05  # of the voxels within the outline. Stripped brains have up to 0.02, and heads from 0.07
 
 
 def foreground_of(values: Tensor) -> Tensor:
@@ -37,6 +39,24 @@ def blank_of(values: Tensor) -> Tensor | None:
     else:
         return None
     return without_lone_voxels(blank)
+
+
+def without_padding(values: Tensor) -> Box:
+    """The box of (1, 1, z, y, x) that is left without whole planes of one value, as were added to bring it to a size.
+
+    Those about a stripped brain, or in silent air, stay: the first plane beyond them is still nearly empty.
+    """
+    array = values[0, 0].cpu().numpy()
+    blank_value, box = corner_value(array), [slice(0, side) for side in array.shape]
+    if not any((array.take(end, axis) == blank_value).all() for axis in range(3) for end in (0, -1)):
+        return tuple(box)
+    filled = array != blank_value
+    counts = [np.count_nonzero(filled, others) for others in ((1, 2), (0, 2), (0, 1))]
+    for axis, by_plane in enumerate(counts):
+        first, last = np.flatnonzero(by_plane)[[0, -1]].tolist()
+        is_full = by_plane > _FULL_PLANE * by_plane.max()
+        box[axis] = slice(first if is_full[first] else 0, last + 1 if is_full[last] else len(by_plane))
+    return tuple(box)
 
 
 def corner_value(array: np.ndarray) -> float:
@@ -66,7 +86,7 @@ def _surrounds_solid_tissue(array: np.ndarray, blank_value: float, distances: np
     if not _LEAST_SURROUNDINGS < is_near.mean() < 1 or np.mean(distances[is_near] < _FLAT) < _FLAT_SHARE:
         return False
     rows = abs(array[::3, ::3] - blank_value)
-    bright = rows > np.median(distances[~is_near]) / 2
+    bright = rows > np.median(distances[~is_near]) / 3
     after_first = np.logical_or.accumulate(bright, -1)
     before_last = np.logical_or.accumulate(bright[..., ::-1], -1)[..., ::-1]
     within = after_first & before_last & (rows > _NEARLY_BLANK / 2)

@@ -19,7 +19,7 @@ from rankreg.ops import filters
 from rankreg.ops.cubic import spline_coefficients
 from rankreg.preprocessing.background import with_dark_zeros, with_quiet_air
 from rankreg.preprocessing.bias_field import bias_corrected
-from rankreg.preprocessing.foreground import blank_of, foreground_of
+from rankreg.preprocessing.foreground import blank_of, foreground_of, without_padding
 from rankreg.preprocessing.noise import noise_sigma
 from rankreg.preprocessing.normalisation import equalised, normalised
 
@@ -102,8 +102,21 @@ class Scan:
         blank = blank_of(self.values[:, :1])
         return None if blank is None else blank.float()
 
+    def unpadded(self) -> "Scan":
+        """Without planes that were added about it. Their edge would be matched, and would count in its size."""
+        return self._unpadded or self
+
+    @functools.cached_property
+    def _unpadded(self) -> "Scan | None":
+        """None for the scan itself, which would never be freed if it held itself."""
+        box = without_padding(self.values[:, :1])
+        return None if self.grid.cropped(box).shape == self.grid.shape else self.cropped(box)
+
     def leaving_out(self, shares: Tensor) -> "Scan":
         return dataclasses.replace(self, weight=1 - shares if self.weight is None else self.weight * (1 - shares))
+
+    def without_blank(self) -> "Scan":
+        return self if self.blank is None else self.leaving_out(self.blank)
 
     @functools.cached_property
     def equalised(self) -> "Scan":

@@ -1,7 +1,7 @@
 """What passes from stage to stage: the scans, and the transforms found so far."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rankreg.geometry.transform import Transform
 from rankreg.losses.guidance import Guidance
@@ -35,6 +35,11 @@ class ScanGroup:
 
     def with_transforms(self, transforms: Iterable[Transform]) -> "ScanGroup":
         return dataclasses.replace(self, transforms=tuple(transforms))
+
+    def only(self, places: Sequence[int]) -> "ScanGroup":
+        """With just those members."""
+        members, transforms = tuple(self.members[n] for n in places), tuple(self.transforms[n] for n in places)
+        return dataclasses.replace(self, members=members, transforms=transforms)
 
     def with_starts(self, transforms: Iterable[Transform]) -> "ScanGroup":
         """The pair with any number of competing transforms."""

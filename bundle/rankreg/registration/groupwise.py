@@ -3,6 +3,7 @@
 import dataclasses
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from rankreg.registration.pairwise import Solver
 from rankreg.registration.pipeline import Pipeline
 from rankreg.registration.plan import Plan
 from rankreg.registration.planning import constants
+from rankreg.registration.planning.measurements import Motion
 from rankreg.registration.planning.rules import Rules, refinement
 from rankreg.registration.planning.verdict import Verdict
 from rankreg.registration.solution import Solution
@@ -26,10 +28,16 @@ from rankreg.registration.solver import Descent
 from rankreg.registration.stages.network import Network
 from rankreg.registration.stages.residual import Description
 from rankreg.registration.stages.stage import Stage
-from rankreg.registration.stages.template import Centring, Template, mean_matrix, mean_scan
+from rankreg.registration.stages.template import ByContrast, Centring, Template, mean_matrix, mean_scan
 from rankreg.registration.stages.unfolding import Unfolding
 
 _THUMBNAIL = 12
+_MOST_ASKED = 2  # members, to find what the group needs
+
+
+class _Needs(NamedTuple):
+    motion: Motion
+    detailed: bool = False
 
 
 def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Solution]]:
@@ -47,70 +55,76 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
     scans = [members[index] for index in order]
     ranked = by_typicality(scans)
     reference = scans[ranked[-1]]
-    same_subject = solver.choices.same_subject
-    detailed = False
+    needs = _Needs("smooth" if solver.choices.same_subject else "free")
     if solver.kind == "deformable" and not isinstance(solver.network, RegistrationNet):
-        same_subject, detailed = _what_they_need(reference, scans[ranked[0]], solver)
+        needs = _what_they_need(reference, [scans[n] for n in ranked[:-1]], solver)
+    same_subject = needs.motion != "free"
     if same_subject and isinstance(solver.network, ResidualNet) and not solver.network.record.smooth_pairs:
         solver, notes = solver.without_network(), [suitability.ONE_PATIENT]
     starts, measured = [], []
     for scan in scans:
         planner = solver.planner(reference, scan)
         starts.append((planner.linear("rigid") if same_subject else planner.first_level()).group.transform)
-        measured.append(dataclasses.replace(planner.measured, same_subject=bool(same_subject)))
+        measured.append(dataclasses.replace(planner.measured, same_subject=same_subject))
     unlike = tuple(n for n, each in enumerate(measured) if not each.same_contrast and scans[n] is not reference)
 
-    grid, transforms = _common_space(scans, reference, starts, solver.kind)
-    group = ScanGroup(Scan(reference.values, grid.reoriented(), grid), tuple(scans), tuple(transforms), solver.network)
+    grid, transforms = _common_space(scans, reference, starts, "rigid" if needs.motion == "rigid" else solver.kind)
     noise = float(np.median([scan.noise for scan in scans]))
-    rules = Rules(group.fixed.grid, group.fixed.grid, noise, planner.rules.preset, detailed)
-    done = Pipeline(group).then(_rounds(rules, solver, bool(same_subject), unlike))
+    rules = Rules(grid.reoriented(), grid.reoriented(), noise, planner.rules.preset, needs.detailed)
+    if any(each.blank for each in measured):  # some members are stripped, and others are not
+        scans, rules = [scan.without_blank() for scan in scans], dataclasses.replace(rules, close_start=True)
+    group = ScanGroup(Scan(reference.values, grid.reoriented(), grid), tuple(scans), tuple(transforms), solver.network)
+    done = Pipeline(group).then(_rounds(rules, solver, needs.motion, unlike))
 
     solutions = []
     for n, found in enumerate(done.group.transforms):
-        plan = Plan(solver.kind, measured[n].same_contrast, done.stages, bool(same_subject))
+        stages = tuple(stage.of_member(n) if isinstance(stage, ByContrast) else stage for stage in done.stages)
+        plan = Plan(solver.kind, measured[n].same_contrast, stages, same_subject)
         earlier = tuple(level[n] for level in done.history[:-1])
         solutions.append(Solution(found, plan, measured[n], earlier, tuple(notes)))
-    alike = [n for n in range(len(scans)) if n not in unlike]
-    template = mean_scan([scans[n] for n in alike], [solutions[n].transform for n in alike], grid)
-    return template, [solutions[place] for place in np.argsort(order)]
+    alike = done.group.only([n for n in range(len(scans)) if n not in unlike])
+    return mean_scan(alike.members, alike.transforms, grid), [solutions[place] for place in np.argsort(order)]
 
 
-def _what_they_need(first: Scan, second: Scan, solver: Solver) -> tuple[bool, bool]:
-    """Of the most and the least typical member: whether a smooth field serves them, and whether they share detail."""
-    planner = solver.planner(first, second)
-    trial = Verdict(planner.trials).simplest()
-    # All the members hang on this one pair, so it must be beyond doubt.
-    agree_well = trial.agreement.mean > constants.ONE_PATIENT[planner.measured.same_contrast]
-    if planner.measured.motion != "free" and (agree_well or solver.choices.same_subject):
-        return True, False
-    return False, planner.measured.same_contrast and planner.is_detailed(trial)
+def _what_they_need(typical: Scan, others: Sequence[Scan], solver: Solver) -> _Needs:
+    """From the least typical member. All hang on it, so if it is in doubt the next must bear it out."""
+    motions: list[Motion] = []
+    for other in others[:_MOST_ASKED]:
+        planner = solver.planner(typical, other)
+        trial = Verdict(planner.trials).simplest()
+        measured = planner.measured
+        if measured.motion == "free":
+            return _Needs("free", planner.is_detailed(trial))
+        # Between contrasts, a slight deformation is only the two placing one edge differently.
+        motions.append("rigid" if measured.motion == "rigid" and not measured.same_contrast else "smooth")
+        if trial.agreement.mean > constants.ONE_PATIENT[measured.same_contrast] or solver.choices.same_subject:
+            break
+    return _Needs("smooth" if "smooth" in motions else "rigid")
 
 
-def _rounds(rules: Rules, solver: Solver, same_subject: bool, unlike: tuple[int, ...]) -> list[Stage]:
+def _rounds(rules: Rules, solver: Solver, motion: Motion, unlike: tuple[int, ...]) -> list[Stage]:
     """Each level runs against a fresh mean of the members, and the space is then moved to their middle again."""
-    same_contrast = not unlike
-    centring = Centring(rigid=solver.kind == "rigid")
+    centring = Centring(rigid=solver.kind == "rigid" or motion == "rigid")
     stages: list[Stage] = [centring]
-    levels: Sequence[Descent | Matching]
     if isinstance(solver.network, RegistrationNet):
         stages.append(Network(common_space=True))
-        levels = refinement(rules.free(same_contrast), solver.labelled) if solver.refine else []
-    elif solver.choices.transform != "deformable":
-        levels = rules.linear(solver.choices.transform, same_contrast)
-    elif same_subject:
-        levels = rules.smooth(same_contrast)
-    else:
-        levels = rules.group_levels(same_contrast)
-    for level in levels:
-        stages += [Template(level.spacing_mm, unlike), level, centring]
+    forms = (_levels(rules, solver, motion, same_contrast) for same_contrast in (True, False))
+    for same, different in zip(*forms, strict=True):
+        stages += [Template(same.spacing_mm, unlike), ByContrast(same, different, unlike), centring]
     if isinstance(solver.network, ResidualNet):
-        stages += [
-            Description(common_space=True),
-            *solver.corrections(rules.fixed, rules.moving, same_contrast, rules.detailed),
-            centring,
-        ]
+        corrections = solver.corrections(rules.fixed, rules.moving, not unlike, rules.detailed)
+        stages += [Description(common_space=True), *corrections, centring]
     return [*stages, Unfolding()]
+
+
+def _levels(rules: Rules, solver: Solver, motion: Motion, same_contrast: bool) -> Sequence[Descent | Matching]:
+    if isinstance(solver.network, RegistrationNet):
+        return refinement(rules.free(same_contrast), solver.labelled) if solver.refine else []
+    if solver.choices.transform != "deformable":
+        return rules.linear(solver.choices.transform, same_contrast)
+    if motion == "rigid":
+        return rules.linear("rigid", same_contrast)
+    return rules.smooth(same_contrast) if motion == "smooth" else rules.group_levels(same_contrast)
 
 
 def _fingerprint(scan: Scan) -> tuple[int, bytes]:

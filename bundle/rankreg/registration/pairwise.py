@@ -70,7 +70,7 @@ class Solver:
 
     def _pair(self, fixed: Scan, moving: Scan, initial: Transform | None) -> ScanGroup:
         start = initial or Transform.linear(fixed.source, moving.source).to(fixed.values.device)
-        return ScanGroup(fixed, (moving,), (start,), self.network, self.guidance)
+        return ScanGroup(fixed.unpadded(), (moving.unpadded(),), (start,), self.network, self.guidance)
 
     def _solved(self, fixed: Scan, moving: Scan, initial: Transform | None) -> tuple[Pipeline, Measurements | None]:
         """A user's start is the only one."""

@@ -169,6 +169,8 @@ DETAILED_BUDGET = 3  # times the preset's voxels, for one more level, as the air
 WORTH_A_LEVEL = 0.85  # of the last spacing
 FINER_DETAIL = DETAILED_FINE | {"iterations": 16, "radius_vox": 3.5}
 DETAILED_IN_A_SLICE: Settings = {"iterations": 20, "field_sigma_vox": 2}  # two cuts share less of their layout
+# A mean of organs that differ much is blurred at first, and MIND finds its way there better than correlation does.
+TO_A_BLURRED_MEAN: Settings = {"metrics": {"correlation": 0.6, "mind": 3}, "symmetric": ("mind",)}
 # For one patient, under a user's own terms.
 STIFF = _LEVEL | {"iterations": 20, "step_vox": 0.2, "radius_vox": 3, "blur_vox": 0.3}
 STIFF |= {"force_sigma_vox": 6, "field_sigma_vox": 2}

@@ -197,7 +197,10 @@ class Rules:
 
     def group_levels(self, same_contrast: bool) -> list[Deformable]:
         """Each level runs twice, as the template sharpens."""
-        return [level for level in self.free(same_contrast) for _ in range(2)]
+        *early, last = self.free(same_contrast)
+        if same_contrast and not self.detailed:
+            early = [dataclasses.replace(level, **constants.TO_A_BLURRED_MEAN) for level in early]
+        return [level for level in (*early, last) for _ in range(2)]
 
     def towards_consensus(self, same_contrast: bool) -> list[Deformable]:
         """For atlases that are refined together: two levels that see their labels too, and the finest."""

@@ -106,13 +106,16 @@ class Verdict:
         return self.measured.same_contrast and self._agree_well(free) and not self._one_is_a_template(free)
 
     def _one_is_a_template(self, free: Trial) -> bool:
-        """A mean of many heads has lost what sets one apart, so any head agrees with it nearly as with its own scan."""
+        """A mean of many heads has lost what sets one apart, so any head agrees with it nearly as with its own scan.
+
+        So do two stripped brains that were smoothed.
+        """
         fixed, moving = self.trials.pair.fixed, self.trials.pair.moving
         if self.rules.is_small or fixed.hounsfield or free.agreement.mean > constants.TEMPLATE_AGREEMENT:
             return False
         quieter, noisier = sorted([fixed.noise, moving.noise])
         is_gentle = measurements.strain(free.pipeline.group.transform) < constants.TEMPLATE_STRAIN
-        return is_gentle and noisier > constants.TEMPLATE_QUIET * quieter
+        return is_gentle and (self.trials.has_blank or noisier > constants.TEMPLATE_QUIET * quieter)
 
     def _agree_well(self, trial: Trial) -> bool:
         """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""

@@ -43,7 +43,7 @@ class HistogramMatching(Stage):
         own = Transform.linear(grid, grid).resample(fixed.values[:, :1], fixed.grid, grid, nearest=True)[:, :1]
         other, inside = transform.resample(moving.values[:, :1], moving.grid, grid, nearest=True).split(1, 1)
         near_body = filters.box(grid.shape, 1)(foreground_of(own)) > _NEAR_BODY
-        chosen = near_body & (inside * counted(_without_blank(fixed), _without_blank(moving), transform, grid) > 0.9)
+        chosen = near_body & (inside * counted(fixed.without_blank(), moving.without_blank(), transform, grid) > 0.9)
         source, target = other[chosen].cpu().numpy(), own[chosen].cpu().numpy()
         if not len(source):
             return group
@@ -62,12 +62,8 @@ class BlankMask(Stage):
     moving: bool = False
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        fixed = _without_blank(group.fixed) if self.fixed else group.fixed
-        return group.with_scans(fixed, _without_blank(group.moving) if self.moving else group.moving)
-
-
-def _without_blank(scan: Scan) -> Scan:
-    return scan if scan.blank is None else scan.leaving_out(scan.blank)
+        fixed = group.fixed.without_blank() if self.fixed else group.fixed
+        return group.with_scans(fixed, group.moving.without_blank() if self.moving else group.moving)
 
 
 @dataclasses.dataclass(frozen=True)

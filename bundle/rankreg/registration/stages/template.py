@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -24,9 +25,31 @@ class Template(Stage):
     leave_out: Sequence[int] = ()  # members of another contrast; a mean with them would look like nothing
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        kept = [n for n in range(len(group.members)) if n not in self.leave_out]
-        scans, transforms = [group.members[n] for n in kept], [group.transforms[n] for n in kept]
-        return dataclasses.replace(group, fixed=mean_scan(scans, transforms, group.fixed.source, self.spacing_mm))
+        kept = group.only([n for n in range(len(group.members)) if n not in self.leave_out])
+        mean = mean_scan(kept.members, kept.transforms, group.fixed.source, self.spacing_mm)
+        return dataclasses.replace(group, fixed=mean)
+
+
+@dataclasses.dataclass(frozen=True)
+class ByContrast(Stage):
+    """One level in two forms, so that members of another contrast do not set the terms for the rest."""
+
+    is_level: ClassVar[bool] = True
+
+    same: Stage
+    different: Stage
+    unlike: Sequence[int]  # the members that get the second form
+
+    def __call__(self, group: ScanGroup) -> ScanGroup:
+        found: dict[int, Transform] = {}
+        alike = [n for n in range(len(group.members)) if n not in self.unlike]
+        for level, places in ((self.same, alike), (self.different, self.unlike)):
+            if places:
+                found.update(zip(places, level(group.only(places)).transforms, strict=True))
+        return group.with_transforms(found[n] for n in sorted(found))
+
+    def of_member(self, place: int) -> Stage:
+        return self.different if place in self.unlike else self.same
 
 
 @dataclasses.dataclass(frozen=True)
