@@ -5,7 +5,7 @@ import pytest
 import rankreg
 import SimpleITK as sitk
 import torch
-from heads import FLUID, GREY, VOXEL, WHITE, head, motion, region, scanned
+from heads import FLUID, GREY, VOXEL, WHITE, head, motion, person, region, scanned
 from rankreg.preprocessing.curves import LEVELS, bend, histogram_curve, predicting_curve, through_curve
 from rankreg.preprocessing.scan import Scan
 from support import array, as_itk, error_mm, with_values
@@ -76,3 +76,13 @@ def test_curves_of_brightness_are_recovered(seed):
     found = through_curve(torch.from_numpy(source), arch).numpy()
     assert np.quantile(abs(found - np.sin(np.pi * source)), 0.9) < 0.03
     assert bend(0.2 + LEVELS / 2, source) < 1e-3 < 0.15 < bend(rising, source) < 0.9 < bend(arch, source)
+
+
+def test_padding_changes_little():
+    fixed, moving = (image[12:44, 14:50, 12:40] for image in (scanned(head()), person()))
+    padded = sitk.ConstantPad(fixed, (20, 9, 0), (15, 0, 12), float(array(fixed).min()))
+    assert seen(padded).unpadded().grid.matches(seen(fixed).grid)
+    assert seen(STRIPPED).unpadded().grid.matches(seen(STRIPPED).grid)
+    points = seen(fixed).grid.points_at(np.argwhere(np.ones(seen(fixed).grid.shape)))
+    plain, with_padding = (rankreg.register(each, moving).transform(points) for each in (fixed, padded))
+    assert np.linalg.norm(plain - with_padding, axis=1).mean() < 0.25 * VOXEL

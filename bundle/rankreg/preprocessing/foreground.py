@@ -81,7 +81,7 @@ def _cuts_through_tissue(array: np.ndarray, blank_value: float, distances: np.nd
 
 
 def _surrounds_solid_tissue(array: np.ndarray, blank_value: float, distances: np.ndarray) -> bool:
-    """A stripped brain that was then resampled or smoothed has a soft edge. But unlike a head, it holds no dark skull."""
+    """A stripped brain has a soft edge once it is resampled or smoothed. But unlike a head, it has no dark skull."""
     is_near = distances < _NEARLY_BLANK
     if not _LEAST_SURROUNDINGS < is_near.mean() < 1 or np.mean(distances[is_near] < _FLAT) < _FLAT_SHARE:
         return False

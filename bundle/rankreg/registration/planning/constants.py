@@ -237,6 +237,8 @@ PLAIN_INFORMATION = 1.25  # the free trial's mutual information over the rigid o
 SLIGHT_INFORMATION = {True: 1.25, False: 1.12}  # below this, one patient is likelier; for noisy scans and clean ones
 NEARLY_AS_WELL = 0.92  # the smooth trial's agreement over the free one's, that one patient's noisy scans reach
 PLAIN_INFORMATION_IF_BLURRED = 1.55  # one patient's PET and MR reach 1.5
+BLURRED_QUIET = 5  # an MR's noise is at least this many times a PET's, from voxel to voxel
+SLIGHT_INFORMATION_IF_BLURRED = 1.16  # one patient's PET reaches 1.13, and a template of another contrast passes 1.19
 SLIGHT_GAIN = 1.14  # across contrasts, the free trial must beat the rigid one by this factor
 # The smooth trial does as well as the free one if that leads by no more than the first figure, and it reaches the
 # second as a share of the free one's agreement. By (one contrast, agreement as good as one patient's).

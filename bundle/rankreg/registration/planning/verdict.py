@@ -110,12 +110,12 @@ class Verdict:
 
         So do two stripped brains that were smoothed.
         """
-        fixed, moving = self.trials.pair.fixed, self.trials.pair.moving
-        if self.rules.is_small or fixed.hounsfield or free.agreement.mean > constants.TEMPLATE_AGREEMENT:
+        if self.rules.is_small or self.trials.pair.fixed.hounsfield:
             return False
-        quieter, noisier = sorted([fixed.noise, moving.noise])
+        if free.agreement.mean > constants.TEMPLATE_AGREEMENT:
+            return False
         is_gentle = measurements.strain(free.pipeline.group.transform) < constants.TEMPLATE_STRAIN
-        return is_gentle and (self.trials.has_blank or noisier > constants.TEMPLATE_QUIET * quieter)
+        return is_gentle and (self.trials.has_blank or self._noise_ratio > constants.TEMPLATE_QUIET)
 
     def _agree_well(self, trial: Trial) -> bool:
         """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
@@ -159,11 +159,21 @@ class Verdict:
 
     def _is_one_patients_tracer_scan(self, free: Trial) -> bool:
         """A blurred scan in another contrast, such as a PET. A free field would draw its hot spots onto any edge."""
-        if self.measured.same_contrast or self.measured.blank or not self.rules.one_is_blurred:
+        if self.measured.same_contrast or self.measured.blank:
             return False
-        if self.trials.rigid.agreement.polarity > constants.LINEAR_POLARITY or self._agree_well(free):
+        if self.trials.rigid.agreement.polarity > constants.LINEAR_POLARITY:
             return False
-        return self._information_gain(free) < constants.PLAIN_INFORMATION_IF_BLURRED
+        if self.rules.one_is_blurred and not self._agree_well(free):
+            return self._information_gain(free) < constants.PLAIN_INFORMATION_IF_BLURRED
+        # On fine voxels, it is its lack of noise that shows a scan to be blurred. A template lacks it too.
+        is_blurred = self._noise_ratio > constants.BLURRED_QUIET
+        return is_blurred and self._information_gain(free) < constants.SLIGHT_INFORMATION_IF_BLURRED
+
+    @property
+    def _noise_ratio(self) -> float:
+        """The noisier scan's noise, over the other's."""
+        quieter, noisier = sorted([self.trials.pair.fixed.noise, self.trials.pair.moving.noise])
+        return noisier / max(quieter, _TINY)
 
     def _may_be_one_patient_obscured(self, free: Trial) -> bool:
         """Under noise, or across contrasts, even one patient's edges agree poorly. But they are nearly in place."""
