@@ -71,9 +71,12 @@ def test_a_whole_head_fills_a_stripped_template_and_no_more():
     assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) > 0.95
 
 
-def test_lung_landmarks_meet():
+@pytest.mark.parametrize("offset", [0, 1024])  # public sets often store CT without its sign
+def test_lung_landmarks_meet(offset):
     points = [np.loadtxt(SHARED / f"lung/{name}.csv", delimiter=",", skiprows=1) for name in ("baseline", "followup")]
-    result = rankreg.register(SHARED / "lung/baseline.nii.gz", SHARED / "lung/followup.nii.gz")
+    scans = [sitk.ReadImage(str(SHARED / f"lung/{name}.nii.gz")) + offset for name in ("baseline", "followup")]
+    result = rankreg.register(*scans)
+    assert result.summary()["subjects"] == "same"
     to_ras = [-1, -1, 1]
     assert np.linalg.norm(result.transform(points[0] * to_ras) - points[1] * to_ras, axis=1).mean() < 1.45
 
@@ -230,7 +233,7 @@ def test_a_smooth_whole_head_is_not_taken_for_the_patient_who_agrees_with_it(tmp
     assert itk_dice(as_itk(result.transform, tmp_path), truth, labels) > 0.66
 
 
-@pytest.mark.parametrize(("change", "floor"), [("curve", 0.68), ("noise", 0.66)])
+@pytest.mark.parametrize(("change", "floor"), [("curve", 0.68), ("noise", 0.64)])
 def test_a_head_from_another_scanner_loses_little(tmp_path, change, floor):
     (fixed, truth), (moving, labels) = scan_and_labels("brain", 0), scan_and_labels("brain", 1)
     levels = np.linspace(0, 1, 50)

@@ -224,7 +224,7 @@ SHADED = 1.3  # from here on, that alone makes a plain difference in bright tiss
 ONE_PATIENT = {True: 0.52, False: 0.4}
 ONE_PATIENT_IF_SMALL = 0.62  # two people's brains at 55 voxels across reach 0.6; heart phases pass 0.65
 # Heads reach 0.66 and 0.19 with a template. One patient's scans that need a free field agree better, or strain it more.
-TEMPLATE_AGREEMENT, TEMPLATE_STRAIN = 0.7, 0.22
+TEMPLATE_AGREEMENT, TEMPLATE_STRAIN = 0.7, 0.2
 TEMPLATE_QUIET = 1.5  # the other scan's noise, over a template's
 ONE_PATIENT_FINISHED = 0.5  # for two contrasts, after a finer smooth level
 # That level's agreement and mutual information, over the free trial's. Two people's heads fall short in one of them.
@@ -274,6 +274,7 @@ FOCAL |= {"force_sigma_vox": 1.2, "field_sigma_vox": 0.5, "field_spacing_vox": 1
 # Missing tissue
 HIDDEN_TISSUE = 0.05  # of the other scan's body, before a blank counts as a mask
 HIDDEN_BESIDE_BLANK = 0.3  # the same if both have a blank: two stripped scans always differ a little
+STRIPPED = 0.4  # of a scan is blank; a reconstruction's circle leaves half as much
 SKULL_RIM = 0.16  # of the search's voxels: about the fluid and bone between a brain and its scalp
 PLAIN_DIFFERENCE = 0.15  # of the intensity range
 COUNTERPART = 0.03  # of a blob's edge

@@ -133,6 +133,11 @@ class LinearTrials:
         return self.pair.fixed.blank is not None or self.pair.moving.blank is not None
 
     @property
+    def both_are_stripped(self) -> bool:
+        blanks = self.pair.fixed.blank, self.pair.moving.blank
+        return all(blank is not None and blank.mean() > constants.STRIPPED for blank in blanks)
+
+    @property
     def one_is_ct(self) -> bool:
         """Bone is then bright in one scan and dark in the other, and is easily taken for its neighbour."""
         return self.pair.fixed.hounsfield != self.pair.moving.hounsfield

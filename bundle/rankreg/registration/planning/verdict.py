@@ -115,7 +115,7 @@ class Verdict:
         if free.agreement.mean > constants.TEMPLATE_AGREEMENT:
             return False
         is_gentle = measurements.strain(free.pipeline.group.transform) < constants.TEMPLATE_STRAIN
-        return is_gentle and (self.trials.has_blank or self._noise_ratio > constants.TEMPLATE_QUIET)
+        return is_gentle and (self.trials.both_are_stripped or self._noise_ratio > constants.TEMPLATE_QUIET)
 
     def _agree_well(self, trial: Trial) -> bool:
         """As only one patient's scans do. The edges of any two stripped brains agree, so those are left out."""
