@@ -10,6 +10,7 @@ from torch import Tensor
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.intensity import spread_sample
 from rankreg.geometry.transform import Transform
+from rankreg.ops.morphology import dilated, eroded
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration.planning import constants
 
@@ -45,11 +46,11 @@ def differences(scan: Scan, other: Scan, to_other: Transform, margin: float) -> 
 
 def _thick_blobs(mask: np.ndarray, grid: Grid) -> np.ndarray:
     """What is left of a mask by opening, numbered. That is little, so it is grown again only within its box."""
-    cross, numbered = _cross(mask.shape), np.zeros(mask.shape, np.int32)
-    cores = ndimage.binary_erosion(mask, cross)
+    axes = [axis for axis, side in enumerate(mask.shape) if side > 2]  # the others have no room for a core
+    cores, numbered = eroded(mask, axes), np.zeros(mask.shape, np.int32)
     if cores.any():
         box = grid.box_about(cores, 1)
-        numbered[box], _ = ndimage.label(ndimage.binary_dilation(cores[box], cross))
+        numbered[box], _ = ndimage.label(dilated(cores[box], axes))
     return numbered
 
 
@@ -72,7 +73,7 @@ class _Blob:
     counts: np.ndarray
 
     def __post_init__(self) -> None:
-        self.with_edge = ndimage.binary_dilation(self.inside)
+        self.with_edge = dilated(self.inside)
 
     def has_counterpart(self) -> bool:
         """Whether it borders on tissue that is like it, or like what it replaces, in both scans at once.
@@ -87,7 +88,7 @@ class _Blob:
 
     def stands_alone(self, margin: float) -> bool:
         """Whether its surroundings match. If they do not, the whole region is out of place."""
-        nearby = ndimage.binary_dilation(self.with_edge, iterations=_SURROUNDINGS_VOX - 1) & ~self.with_edge
+        nearby = dilated(self.with_edge, steps=_SURROUNDINGS_VOX - 1) & ~self.with_edge
         mismatches = abs(self.own - self.other)[nearby & self.counts] > margin
         return bool(mismatches.sum() < constants.MISMATCHED * mismatches.size)
 
@@ -100,8 +101,3 @@ def _on_scale_of(own: np.ndarray, other: np.ndarray, counts: np.ndarray) -> np.n
     if other_high - other_low < 0.1:  # nearly all is background, which gives no scale
         return other
     return (other - other_low) * ((high - low) / (other_high - other_low)) + low
-
-
-def _cross(shape: tuple[int, ...]) -> np.ndarray:
-    """A voxel with those that share a face with it, along the axes that have room for them."""
-    return ndimage.generate_binary_structure(3, 1)[tuple(slice(None) if side > 2 else slice(1, 2) for side in shape)]
