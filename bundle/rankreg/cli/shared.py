@@ -22,7 +22,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--atlases": {"metavar": "DIR", "help": "a folder with images/ and labels/ of matching names"},
     "--fusion": {
         "metavar": "NAME",
-        "help": "learned (the default), local, mvmm or vote (the default across contrasts)",
+        "help": "learned (the default), local, mvmm or vote",
     },
     "--most-atlases": {
         "metavar": "N",

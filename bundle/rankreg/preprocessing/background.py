@@ -10,6 +10,7 @@ from rankreg.preprocessing.foreground import corner_value, without_lone_voxels
 from rankreg.preprocessing.noise import noise_sigma
 
 _SAME_VALUE = 1e-5
+_BRIGHTEST_ZERO = 0.85  # of the range; a background that is brighter stands out from the tissue as it is
 _CORNER_SHARE, _LEAST_CORNER_VOX = 0.1, 4  # of each side
 _WILD_NOISE, _OVER_TISSUE = 0.15, 3  # the air's noise: of the range, and times that in the middle of the scan
 _ROUGHNESS_SIGMA_VOX = 1.0
@@ -18,7 +19,7 @@ _TISSUE_ROUGHNESS, _AIR_ROUGHNESS = 0.5, 0.7  # of the corners'. Voxels fade out
 
 def with_dark_zeros(values: Tensor, zero: float) -> Tensor:
     """In a brain that was z-scored within its mask, the zeros about it are as bright as its grey matter."""
-    if abs(corner_value(values.numpy()) - zero) > _SAME_VALUE:
+    if zero > _BRIGHTEST_ZERO or abs(corner_value(values.numpy()) - zero) > _SAME_VALUE:
         return values
     is_zero = (values - zero).abs() < _SAME_VALUE
     return values.masked_fill(without_lone_voxels(is_zero[None, None])[0, 0], 0)

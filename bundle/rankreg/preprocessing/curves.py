@@ -17,9 +17,8 @@ def histogram_curve(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 def predicting_curve(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The target's usual value at each of the source's. It may rise and fall, as it does between two contrasts."""
     bins = np.array_split(np.argsort(source, kind="stable"), min(_BINS, len(source)))
-    curve = _through(
-        np.array([source[part].mean() for part in bins]), np.array([np.median(target[part]) for part in bins])
-    )
+    knots = np.array([source[part].mean() for part in bins])
+    curve = _through(knots, np.array([np.median(target[part]) for part in bins]))
     # Misalignment draws every prediction towards the mean, so the target's spread is given back.
     return np.interp(curve, LEVELS, histogram_curve(np.interp(source, LEVELS, curve), target))
 

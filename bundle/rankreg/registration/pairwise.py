@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rankreg.geometry.grid import Grid
 from rankreg.geometry.transform import Transform
 from rankreg.losses.guidance import Guidance
-from rankreg.networks import BaseNet, ResidualNet
+from rankreg.networks import BaseNet, RegistrationNet, ResidualNet
 from rankreg.preprocessing.scan import Scan
 from rankreg.registration import suitability
 from rankreg.registration.group import ScanGroup
@@ -70,7 +70,9 @@ class Solver:
 
     def _pair(self, fixed: Scan, moving: Scan, initial: Transform | None) -> ScanGroup:
         start = initial or Transform.linear(fixed.source, moving.source).to(fixed.values.device)
-        return ScanGroup(fixed.unpadded(), (moving.unpadded(),), (start,), self.network, self.guidance)
+        if not isinstance(self.network, RegistrationNet):  # a cascade has learnt its scans with their padding
+            fixed, moving = fixed.unpadded(), moving.unpadded()
+        return ScanGroup(fixed, (moving,), (start,), self.network, self.guidance)
 
     def _solved(self, fixed: Scan, moving: Scan, initial: Transform | None) -> tuple[Pipeline, Measurements | None]:
         """A user's start is the only one."""

@@ -77,7 +77,7 @@ class Group:
                 "missing_voxels": scan.missing,
                 **(solution.measurements.as_dict() if solution.measurements else {}),
             }
-        plan = self.solutions[0].plan
+        plan = max(self.solutions, key=lambda solution: solution.same_contrast).plan  # of the template's own contrast
         found = {"notes": self.notes, "members": members, "plan": plan and plan.as_dict()}
         return provenance(self.inputs, self.seconds, self.doubts) | found
 
