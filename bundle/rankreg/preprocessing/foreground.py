@@ -13,6 +13,7 @@ _ABRUPT, _ABRUPT_SHARE = 0.4, 0.1  # of the tissue's usual contrast with the bla
 _DIMMEST_TISSUE = 0.15  # of the range; where most voxels that are not blank are dimmer, they are the air's noise
 _NEARLY_BLANK, _LEAST_SURROUNDINGS = 0.05, 0.35  # of the range, which an interpolator's ringing keeps to; of the voxels
 _FLAT, _FLAT_SHARE = 0.002, 0.9  # of the range; and of the nearly blank voxels. Air has more noise
+_BRIGHT_TISSUE, _FLAT_SHARE_IF_DIM = 0.45, 0.96  # a blurred head has no dark skull either, but is mostly dimmer
 _FULL_PLANE = 0.6  # of the fullest
 _DARK_SHARE = 0.05  # of the voxels within the outline. Stripped brains have up to 0.02, and heads from 0.07
 
@@ -83,10 +84,14 @@ def _cuts_through_tissue(array: np.ndarray, blank_value: float, distances: np.nd
 def _surrounds_solid_tissue(array: np.ndarray, blank_value: float, distances: np.ndarray) -> bool:
     """A stripped brain has a soft edge once it is resampled or smoothed. But unlike a head, it has no dark skull."""
     is_near = distances < _NEARLY_BLANK
-    if not _LEAST_SURROUNDINGS < is_near.mean() < 1 or np.mean(distances[is_near] < _FLAT) < _FLAT_SHARE:
+    if not _LEAST_SURROUNDINGS < is_near.mean() < 1:
+        return False
+    contrast = np.median(distances[~is_near])
+    least_flat = _FLAT_SHARE if contrast > _BRIGHT_TISSUE else _FLAT_SHARE_IF_DIM
+    if np.mean(distances[is_near] < _FLAT) < least_flat:
         return False
     rows = abs(array[::3, ::3] - blank_value)
-    bright = rows > np.median(distances[~is_near]) / 3
+    bright = rows > contrast / 3
     after_first = np.logical_or.accumulate(bright, -1)
     before_last = np.logical_or.accumulate(bright[..., ::-1], -1)[..., ::-1]
     within = after_first & before_last & (rows > _NEARLY_BLANK / 2)
