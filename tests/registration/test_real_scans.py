@@ -242,3 +242,14 @@ def test_a_head_from_another_scanner_loses_little(tmp_path, change, floor):
     else:
         moving = noisy(remapped(moving, levels, levels), 0.15, 0)
     assert itk_dice(as_itk(rankreg.register(fixed, moving).transform, tmp_path), truth, labels) > floor
+
+
+def test_a_smooth_pet_on_fine_voxels_gets_no_free_field(tmp_path):
+    """It is made from the T1: grey matter takes up most, and the scalp a little."""
+    path, labels = scan_and_labels("brain", 2)
+    t1 = remapped(path, [0, 1], [0, 1])
+    in_brain = np.interp(array(t1), [0, 0.25, 0.5, 0.62, 0.8, 1], [0, 0.1, 1, 0.9, 0.3, 0.25])
+    uptake = np.where(array(labels) > 0, in_brain, 0.12 * (array(t1) > 0.15))
+    counts = uptake + np.random.default_rng(0).normal(0, 0.4, uptake.shape) * np.sqrt(uptake)
+    result = rankreg.register(with_values(t1, ndimage.gaussian_filter(counts, 1.3)), t1)
+    assert error_mm(as_itk(result.transform, tmp_path), IDENTITY, labels > 0) < 0.5
