@@ -86,3 +86,10 @@ def test_padding_changes_little():
     points = seen(fixed).grid.points_at(np.argwhere(np.ones(seen(fixed).grid.shape)))
     plain, with_padding = (rankreg.register(each, moving).transform(points) for each in (fixed, padded))
     assert np.linalg.norm(plain - with_padding, axis=1).mean() < 0.25 * VOXEL
+
+
+def test_the_faces_of_a_block_are_not_cut_off_as_padding():
+    block = np.zeros(INSIDE.shape, np.float32)
+    block[15:35, 20:44, 18:36] = 1
+    result = rankreg.register(with_values(BRAIN, block), with_values(BRAIN, np.roll(block, 3, 2)), transform="rigid")
+    assert np.mean(abs(result.warped.array - block) > 0.5) < 0.001

@@ -14,7 +14,8 @@ _DIMMEST_TISSUE = 0.15  # of the range; where most voxels that are not blank are
 _NEARLY_BLANK, _LEAST_SURROUNDINGS = 0.05, 0.35  # of the range, which an interpolator's ringing keeps to; of the voxels
 _FLAT, _FLAT_SHARE = 0.002, 0.9  # of the range; and of the nearly blank voxels. Air has more noise
 _BRIGHT_TISSUE, _FLAT_SHARE_IF_DIM = 0.45, 0.96  # a blurred head has no dark skull either, but is mostly dimmer
-_FULL_PLANE = 0.6  # of the fullest
+_FULL_PLANE, _VARIED = 0.6, 0.1  # of the fullest plane's voxels; their spread, over their contrast with the padding
+_FEWEST_PLANES = 4
 _DARK_SHARE = 0.05  # of the voxels within the outline. Stripped brains have up to 0.02, and heads from 0.07
 
 
@@ -52,12 +53,20 @@ def without_padding(values: Tensor) -> Box:
     if not any((array.take(end, axis) == blank_value).all() for axis in range(3) for end in (0, -1)):
         return tuple(box)
     filled = array != blank_value
-    counts = [np.count_nonzero(filled, others) for others in ((1, 2), (0, 2), (0, 1))]
-    for axis, by_plane in enumerate(counts):
-        first, last = np.flatnonzero(by_plane)[[0, -1]].tolist()
-        is_full = by_plane > _FULL_PLANE * by_plane.max()
-        box[axis] = slice(first if is_full[first] else 0, last + 1 if is_full[last] else len(by_plane))
+    for axis, others in enumerate([(1, 2), (0, 2), (0, 1)]):
+        counts = np.count_nonzero(filled, others)
+        if np.count_nonzero(counts) < _FEWEST_PLANES:
+            continue
+        first, last = np.flatnonzero(counts)[[0, -1]].tolist()
+        starts, ends = (_is_a_cut(array.take(end, axis), blank_value, counts.max()) for end in (first, last))
+        box[axis] = slice(first if starts else 0, last + 1 if ends else len(counts))
     return tuple(box)
+
+
+def _is_a_cut(plane: np.ndarray, blank_value: float, fullest: int) -> bool:
+    """Through anatomy. The even face of a block is the object's own, and may be all that there is to match."""
+    values = plane[plane != blank_value]
+    return len(values) > _FULL_PLANE * fullest and values.std() > _VARIED * abs(values - blank_value).mean()
 
 
 def corner_value(array: np.ndarray) -> float:
