@@ -100,6 +100,7 @@ def brain_of(image):
     return rankreg.register(image, template, check=False).warp(rankreg.Image.read(template)).array > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("visit", ["p01_2", "p19_2"])
 def test_a_clinical_t1_keeps_its_bright_scalp_out_of_the_template(visit):
     template = SHARED / "mni152/T1_brain.nii.gz"
@@ -150,6 +151,7 @@ def test_a_t2_and_a_bent_flair_are_not_taken_for_one_contrast(tmp_path):
     assert error_mm(as_itk(result.transform, tmp_path), warp, body) < 0.5 * error_mm(IDENTITY, warp, body)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("contrast", "sigma", "bound_mm"), [("T1", 0.08, 1), ("T2", 0.15, 2)])
 def test_noise_does_not_make_two_people_of_one_patient(tmp_path, contrast, sigma, bound_mm):
     visit = SHARED / "brain_contrasts/train/p01_1"
@@ -168,6 +170,7 @@ def test_a_limbs_pet_and_mr_are_found_to_be_one_patients(patient):
         assert found.same_subject and found.motion != "free"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_a_stripped_template_finds_a_head_at_any_turn(seed):
     template, head = SHARED / "mni152/T1_brain.nii.gz", rankreg.Image.read(scan_and_labels("brain", seed)[0])
@@ -207,10 +210,12 @@ def error_of_a_turned_crop_mm(seed):
     return np.linalg.norm(found(points) - points @ turn[:3, :3].T, axis=1).max()
 
 
+@pytest.mark.slow
 def test_a_crop_in_another_contrast_is_seldom_lost_at_a_far_turn():
     assert sum(error_of_a_turned_crop_mm(seed) > 1 for seed in range(12)) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("contrast", "visit"), [("FLAIR", "p01_1"), ("FLAIR", "p19_2"), ("T2", "p01_2")])
 def test_another_persons_cortex_is_met_in_another_contrast(tmp_path, contrast, visit):
     """The visit's T1, which the registration never sees, judges it."""
@@ -224,6 +229,7 @@ def test_another_persons_cortex_is_met_in_another_contrast(tmp_path, contrast, v
     assert np.corrcoef(*details)[0, 1] > 0.45
 
 
+@pytest.mark.slow
 def test_a_smooth_whole_head_is_not_taken_for_the_patient_who_agrees_with_it(tmp_path):
     """It stands for a template."""
     (fixed, truth), (moving, labels) = scan_and_labels("brain", 2), scan_and_labels("brain", 3)
@@ -233,6 +239,7 @@ def test_a_smooth_whole_head_is_not_taken_for_the_patient_who_agrees_with_it(tmp
     assert itk_dice(as_itk(result.transform, tmp_path), truth, labels) > 0.66
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "floor"), [("curve", 0.66), ("noise", 0.64)])
 def test_a_head_from_another_scanner_loses_little(tmp_path, change, floor):
     (fixed, truth), (moving, labels) = scan_and_labels("brain", 0), scan_and_labels("brain", 1)
@@ -244,6 +251,7 @@ def test_a_head_from_another_scanner_loses_little(tmp_path, change, floor):
     assert itk_dice(as_itk(rankreg.register(fixed, moving).transform, tmp_path), truth, labels) > floor
 
 
+@pytest.mark.slow
 def test_a_smooth_pet_on_fine_voxels_gets_no_free_field(tmp_path):
     """It is made from the T1: grey matter takes up most, and the scalp a little."""
     path, labels = scan_and_labels("brain", 2)
