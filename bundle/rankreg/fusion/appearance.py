@@ -5,13 +5,13 @@ import dataclasses
 from rankreg.fusion.warped_atlases import WarpedAtlases
 from rankreg.preprocessing.curves import bend, predicting_curve, through_curve
 
-_MOST_VOXELS, _FEWEST_VOXELS = 20_000, 200  # that a curve is fitted to
+_FEWEST_VOXELS = 200  # that a curve is fitted to
 _LEAST_BEND = 0.15  # a curve that is straighter than this is mostly the error of its fit
 
 
 def like_target(atlases: WarpedAtlases) -> WarpedAtlases:
     """The target stays as it is. Where it shows less than the atlases, they lose that too, and teach no false trust."""
-    voxels = atlases.disputed[:: len(atlases.disputed) // _MOST_VOXELS + 1]
+    voxels = atlases.disputed_sample
     target, curves = atlases.image_of(None).take(voxels), {}
     for index in range(atlases.count):
         reached = atlases.shares[voxels, index, 0] > 0

@@ -11,7 +11,6 @@ from rankreg.preprocessing.normalisation import levelled
 _CONTEXT_SIGMA_VOX = 0.7  # of the intensities two steps away; a wider view only overfits
 _CONTRAST_SIGMA_VOX, _FLAT = 3.0, 0.003  # of the local contrast, which is amplified even where it is faint
 _SQUARE = 9  # voxels about one in a plane. In a volume there are 27, and the wider views take only the nearest 7
-_MOST_MEASURED = 20_000  # voxels, which are plenty for a mean and a spread
 
 
 class Examples(NamedTuple):
@@ -27,7 +26,7 @@ class Features:
         """`image_sum` is that of all the warped atlases."""
         atlases = patches.atlases
         self.patches, self.atlases, self.left_out = patches, atlases, left_out
-        self.measured = atlases.disputed[:: len(atlases.disputed) // _MOST_MEASURED + 1]
+        self.measured = atlases.disputed_sample
         image = atlases.image_of(left_out)
         self.image = self._standardised(image)
         self.context = atlases.smooth(self.image, _CONTEXT_SIGMA_VOX)

@@ -23,6 +23,7 @@ _REACH = 2  # steps from a voxel that a rule may look
 _CONTEXT_VOX = 5  # about the labels, for the filters that level and smooth the intensities
 _INTERPOLATION_SIGMA_VOX = 6**-0.5  # the mean blur of linear interpolation
 _CHUNK_VOTES = 2**16  # voxels × atlases at a time, so that their patches' weights stay in the cache
+_MOST_SAMPLED = 20_000  # voxels, which are plenty for a mean, a spread or a curve
 _THICK = 0.5  # an axis with less fineness runs across thick slices, whose neighbours say little about each other
 
 
@@ -83,6 +84,10 @@ class WarpedAtlases:
         disputed = torch.zeros(self.grid.shape, dtype=torch.bool, device=named.device)
         disputed[self.inner] = (named.amin(1) != named.amax(1)).view(self.grid.shape)[self.inner]
         return disputed.flatten().nonzero()[:, 0]
+
+    @property
+    def disputed_sample(self) -> Tensor:
+        return self.disputed[:: len(self.disputed) // _MOST_SAMPLED + 1]
 
     @functools.cached_property
     def undisputed_voxels(self) -> Tensor:

@@ -41,6 +41,9 @@ class ScanGroup:
         members, transforms = tuple(self.members[n] for n in places), tuple(self.transforms[n] for n in places)
         return dataclasses.replace(self, members=members, transforms=transforms)
 
+    def without(self, places: Sequence[int]) -> "ScanGroup":
+        return self.only([n for n in range(len(self.members)) if n not in places])
+
     def with_starts(self, transforms: Iterable[Transform]) -> "ScanGroup":
         """The pair with any number of competing transforms."""
         starts = tuple(transforms)

@@ -82,7 +82,7 @@ def solve_group(members: Sequence[Scan], solver: Solver) -> tuple[Scan, list[Sol
         plan = Plan(solver.kind, measured[n].same_contrast, stages, same_subject)
         earlier = tuple(level[n] for level in done.history[:-1])
         solutions.append(Solution(found, plan, measured[n], earlier, tuple(notes)))
-    alike = done.group.only([n for n in range(len(scans)) if n not in unlike])
+    alike = done.group.without(unlike)
     return mean_scan(alike.members, alike.transforms, grid), [solutions[place] for place in np.argsort(order)]
 
 

@@ -25,7 +25,7 @@ class Template(Stage):
     leave_out: Sequence[int] = ()  # members of another contrast; a mean with them would look like nothing
 
     def __call__(self, group: ScanGroup) -> ScanGroup:
-        kept = group.only([n for n in range(len(group.members)) if n not in self.leave_out])
+        kept = group.without(self.leave_out)
         mean = mean_scan(kept.members, kept.transforms, group.fixed.source, self.spacing_mm)
         return dataclasses.replace(group, fixed=mean)
 
